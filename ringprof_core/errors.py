@@ -1,0 +1,21 @@
+"""The errors that a user can cause and mend. The command line and the pages catch them once, at the edge."""
+
+
+class InputError(ValueError):
+    """Bad input. The message names the file, the cause and the way out."""
+
+
+class LimitError(InputError):
+    """The input is past one of the limits in `limits.py`."""
+
+
+class NotALog(InputError):
+    """A file that is no log at all, such as a README: worth a note where real logs lie beside it."""
+
+
+class AmbiguousColumns(InputError):
+    """A table whose columns the user has to name."""
+
+    def __init__(self, message: str, columns: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.columns = columns

@@ -1,0 +1,115 @@
+"""What is known about a run beside its timings, and where each fact came from."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ringprof_core.errors import InputError
+
+BY_USER = "set by you"
+
+
+@dataclass(frozen=True)
+class FactSpec:
+    label: str
+    kind: type
+    help: str
+    choices: tuple[Any, ...] = ()
+    most: float = 1e15
+
+    def parse(self, value: object) -> Any:
+        """The value in its own type, whether it came as text, JSON or a number."""
+        text = str(value).strip()
+        try:
+            if self.kind is bool:
+                return {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}[text.lower()]
+            parsed: Any = text[:200] if self.kind is str else float(text)
+            if self.kind is int:
+                parsed = int(parsed) if parsed.is_integer() else math.nan
+            if parsed in self.choices if self.choices else self.kind is str or 1e-6 <= parsed <= self.most:
+                return parsed
+        except (KeyError, ValueError):
+            pass
+        numeric = f"a positive {'whole ' if self.kind is int else ''}number up to {self.most:,.0f}"
+        wanted = " or ".join(map(str, self.choices)) or ("true or false" if self.kind is bool else numeric)
+        raise InputError(f"{self.label} must be {wanted}, but is {text[:40]!r}.")
+
+
+SPECS = {
+    "gpus": FactSpec("GPU count", int, "The job's world size, logged or not.", most=2**20),
+    "gpu_model": FactSpec("GPU model", str, "Gives the peak rate and the link's bandwidth."),
+    "gpus_per_node": FactSpec("GPUs a node", int, "Places the node boundaries.", most=2**20),
+    "bandwidth": FactSpec("Bandwidth (GB/s)", float, "A link's 10^9 bytes a second, in one direction.", most=1e6),
+    "topology": FactSpec("Topology", str, "How the ranks work together.", ("ring", "pipeline", "data_parallel")),
+    "ring_stride": FactSpec("Ring stride", int, "Rank r sends to r + stride: the Ulysses degree.", most=2**20),
+    "ring_direction": FactSpec("Ring direction", int, "1 sends to higher ranks, -1 to lower ones.", (1, -1)),
+    "stages": FactSpec("Pipeline stages", int, "Stages hold consecutive ranks.", most=2**20),
+    "params": FactSpec("Parameters", float, "All of the model's parameters, embeddings too."),
+    "layers": FactSpec("Layers", int, "Transformer layers; for a ring, attention calls an iteration.", most=1e5),
+    "hidden": FactSpec("Hidden size", int, "The model's width.", most=1e7),
+    "seq_len": FactSpec("Sequence length", int, "Tokens in one whole sequence, over all ranks.", most=1e10),
+    "batch": FactSpec("Batch", int, "Sequences an iteration, over the whole job.", most=1e9),
+    "heads": FactSpec("Query heads", int, "For attention FLOPs.", most=1e5),
+    "head_dim": FactSpec("Head size", int, "For attention FLOPs.", most=1e5),
+    "causal": FactSpec("Causal mask", bool, "Halves the attention FLOPs of a ring."),
+    "precision": FactSpec("Precision", str, "fp8 doubles the peak rate.", ("bf16", "fp8")),
+    "peak_tflops": FactSpec("Peak TFLOP/s", float, "Dense, per GPU. Replaces the model's own.", most=1e6),
+    "logged_peak_tflops": FactSpec("Framework's peak TFLOP/s", float, "What its own MFU was divided by.", most=1e6),
+    "series": FactSpec("Series", str, "Runs of one series share a line on the Scaling page."),
+    "scaling": FactSpec("Kind of scaling", str, "How the work grows.", ("strong", "weak", "weak-sequence")),
+    "simulated": FactSpec("Simulated", bool, "The timings come from a simulator."),
+}
+
+
+@dataclass(frozen=True)
+class Facts:
+    """None is unknown. `origins` says in words where each known fact came from."""
+
+    gpus: int | None = None
+    gpu_model: str | None = None
+    gpus_per_node: int = 8
+    bandwidth: float | None = None
+    topology: str | None = None
+    ring_stride: int | None = None
+    ring_direction: int = 1
+    stages: int | None = None
+    params: float | None = None
+    layers: int | None = None
+    hidden: int | None = None
+    seq_len: int | None = None
+    batch: int | None = None
+    heads: int | None = None
+    head_dim: int | None = None
+    causal: bool | None = None
+    precision: str | None = None
+    peak_tflops: float | None = None
+    logged_peak_tflops: float | None = None
+    series: str | None = None
+    scaling: str | None = None
+    simulated: bool | None = None
+    origins: Mapping[str, str] = field(default_factory=dict)
+
+    def origin(self, name: str) -> str:
+        return self.origins.get(name, "unknown" if getattr(self, name) is None else "assumed")
+
+    def known(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in SPECS if getattr(self, name) is not None}
+
+    def stating(self, origin: str, /, **values: object) -> "Facts":
+        """These facts with others laid over them. A None changes nothing; a wrong value is an error."""
+        if strangers := sorted(set(values) - set(SPECS)):
+            raise InputError(f"There is no fact named {strangers[0]!r}. The facts are {', '.join(SPECS)}.")
+        parsed = {name: SPECS[name].parse(value) for name, value in values.items() if value is not None}
+        return replace(self, **parsed, origins={**self.origins, **dict.fromkeys(parsed, origin)})
+
+    def filling(self, origin: str, /, **values: object) -> "Facts":
+        """For readers: the first source of a fact wins, and a value that cannot be right stays unknown."""
+        facts = self
+        for name, value in values.items():
+            if name not in self.origins:
+                try:
+                    facts = facts.stating(origin, **{name: value})
+                except InputError:
+                    continue
+        return facts

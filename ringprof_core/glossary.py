@@ -1,0 +1,26 @@
+"""The terms that pages and reports explain, in one place."""
+
+TERMS = {
+    "Iteration": "One training step: forward, backward and the update. Its time is the median over whole iterations.",
+    "Step": "One hop of the ring, or one micro-batch of a pipeline, inside an iteration.",
+    "Rank": "One process of the job, and so one GPU.",
+    "KV and dKV": "The keys and values that travel round the ring, and their gradients in the backward pass.",
+    "Exposed communication": "Time in which a rank computes nothing because it waits for a transfer or a peer.",
+    "Hidden transfer": "A transfer that runs while the rank computes, and so costs no time.",
+    "Critical path": (
+        "The chain of compute and transfers that sets the iteration's length. Only a fix on it gains time."
+    ),
+    "Time basis": "Measured: read off a clock. Modelled: replayed from durations. Compute only: a lower bound.",
+    "MFU": "Model FLOPs utilisation: the arithmetic that the model needs each second, over the GPU's peak rate.",
+    "HFU": "Hardware FLOPs utilisation: like MFU, but it also counts what is computed twice to save memory.",
+    "Strong scaling": "The same work on more GPUs. Ideally twice the GPUs take half the time.",
+    "Weak scaling": "The work grows with the GPUs, as with a fixed batch per GPU. Ideally the time stays level.",
+    "Weak-sequence scaling": (
+        "The sequence grows with the GPUs. Attention grows with its square, so ideally the time doubles."
+    ),
+    "Efficiency": "The speed-up over the ideal speed-up, both counted from the smallest run.",
+}
+
+
+def explain(*terms: str) -> str:
+    return "\n\n".join(f"**{term}.** {TERMS[term]}" for term in terms)

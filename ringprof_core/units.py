@@ -1,0 +1,93 @@
+"""Units as logs spell them, and figures as people read them."""
+
+import math
+
+_SECONDS = {
+    1.0: "s sec secs second seconds",
+    1e-3: "ms msec millis millisecond milliseconds",
+    1e-6: "us µs μs usec microsecond microseconds",
+    1e-9: "ns nanosecond nanoseconds",
+    60.0: "min mins minute minutes",
+    3600.0: "h hr hour hours",
+}
+_BYTES = {1.0: "b byte bytes", 2.0**10: "kb kib", 2.0**20: "mb mib", 2.0**30: "gb gib", 2.0**40: "tb tib"}
+
+#: Lower-case spelling -> (base unit, factor).
+UNITS = {
+    spelling: (base, factor)
+    for base, table in (("s", _SECONDS), ("B", _BYTES))
+    for factor, spellings in table.items()
+    for spelling in spellings.split()
+}
+UNKNOWN = "not in this log"
+
+
+def to_base(unit: str | None) -> tuple[str, float]:
+    """The unit that the sample table uses for a logged one, and the factor that leads there."""
+    logged = (unit or "").strip()
+    return UNITS.get(logged.lower(), (logged, 1.0))
+
+
+def display_unit(unit: str, typical: float) -> tuple[str, float]:
+    """A unit in which `typical` reads well, and what to multiply base values by."""
+    ladders = {
+        "s": [("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)],
+        "B": [("GB", 2.0**30), ("MB", 2.0**20), ("kB", 2.0**10), ("B", 1.0)],
+    }
+    ladder = ladders.get(unit)
+    if ladder is None or not typical or not math.isfinite(typical):
+        return unit, 1.0
+    # Logs speak of 2,560 MB, so MB lasts until five digits.
+    name, size = next((rung for rung in ladder if abs(typical) >= rung[1] * (10 if rung[0] == "GB" else 1)), ladder[-1])
+    return name, 1 / size
+
+
+def number(value: float | None) -> str:
+    """Three significant digits, without an exponent for everyday sizes."""
+    if value is None:
+        return UNKNOWN
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
+
+
+def amount(value: float | None, unit: str) -> str:
+    if value is None:
+        return UNKNOWN
+    name, factor = display_unit(unit, value)
+    return f"{number(value * factor)} {name}".strip()
+
+
+def seconds(value: float | None) -> str:
+    return amount(value, "s")
+
+
+def gbps(bytes_per_s: float) -> str:
+    return f"{number(bytes_per_s / 1e9)} GB/s"
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return UNKNOWN
+    return f"{share:.1%}" if abs(share) < 0.1 else f"{share:.0%}"
+
+
+def change(share: float) -> str:
+    return f"{share:+z.1%}"
+
+
+def count(number_of: int, noun: str) -> str:
+    return f"{number_of:,} {noun}{'' if number_of == 1 else 's'}"
+
+
+def rank_list(ranks: list[int] | tuple[int, ...]) -> str:
+    """`rank 3`, `ranks 8 to 15`, `ranks 1, 4 and 9`."""
+    if len(ranks) == 1:
+        return f"rank {ranks[0]}"
+    if len(ranks) > 2 and ranks[-1] - ranks[0] == len(ranks) - 1:
+        return f"ranks {ranks[0]} to {ranks[-1]}"
+    if len(ranks) > 8:
+        return f"ranks {', '.join(map(str, ranks[:6]))} and {len(ranks) - 6} more"
+    return f"ranks {', '.join(map(str, ranks[:-1]))} and {ranks[-1]}"
+
+
+def upper_first(text: str) -> str:
+    return text[:1].upper() + text[1:]
