@@ -1,0 +1,90 @@
+"""One plain file, as readers see it: read once, front to back, in pieces."""
+
+import codecs
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from ringprof_core.model import Note, Source
+from ringprof_core.sources import text
+from ringprof_core.sources.blob import Budget
+from ringprof_core.sources.stream import Stream
+
+PIECE = 2 * 2**20
+
+
+@dataclass(frozen=True)
+class Lines:
+    first: int  # the line number of text[0], from 1
+    text: pl.Series
+
+
+class File:
+    def __init__(self, name: str, stream: Stream, budget: Budget, origin: str, revision: str | None) -> None:
+        self.name, self.budget, self.limits = name, budget, budget.limits
+        self.origin, self.revision = origin, revision
+        self.notes: list[Note] = []
+        self.ends_mid_line = False
+        self._stream, self._hash = stream, hashlib.sha256()
+        self._encoding = text.encoding_of(stream.peek(256))
+
+    def peek(self, size: int) -> bytes:
+        return self._stream.peek(size)
+
+    def head(self, size: int) -> bytes:
+        """The start of the file as UTF-8, not yet cleaned."""
+        raw = self.peek(size)
+        return raw.decode(self._encoding, errors="replace").encode() if self._encoding else raw
+
+    def note(self, message: str, line: int | None = None) -> None:
+        self.notes.append(Note(message, self.name, line))
+
+    def raw_pieces(self) -> Iterator[bytes]:
+        while piece := self._stream.read(PIECE):
+            self._hash.update(piece)
+            yield piece
+        if self._stream.cut_off:
+            self.note("The compressed data is cut off; what came before the cut was read.")
+
+    def pieces(self) -> Iterator[bytes]:
+        """The content as UTF-8, cut anywhere."""
+        if not self._encoding:
+            return self.raw_pieces()
+        return (piece.encode() for piece in codecs.iterdecode(self.raw_pieces(), self._encoding, errors="replace"))
+
+    def chunks(self, trust_last_number: bool = False) -> Iterator[bytes]:
+        """The content as clean UTF-8, cut at line ends."""
+        held: list[bytes] = []
+        for piece in map(text.squeeze_nuls, self.pieces()):
+            # a carriage return at the very end may be half of a CRLF
+            end = piece.rfind(b"\n") + 1 or piece.rfind(b"\r", 0, -1) + 1
+            if end:
+                self._check_line(held, piece.find(b"\n"))
+                yield text.clean(b"".join([*held, memoryview(piece)[:end]]))
+                held = []
+            held.append(piece[end:])
+            self._check_line(held, 0)
+        if last := text.clean(b"".join(held).replace(b"\x1a", b"")):
+            self.ends_mid_line = not last.endswith(b"\n")
+            whole = last if trust_last_number else text.without_last_number(last)
+            if whole != last and not last.startswith(b"- "):  # a pasted web page ends in a bullet
+                self.note(f"The file ends inside a number ({last[len(whole) :][:30].decode()}), which was left out.")
+            yield whole + b"\n" * self.ends_mid_line
+
+    def lines(self) -> Iterator[Lines]:
+        first = 1
+        for chunk in self.chunks():
+            # the added line end keeps polars from taking a chunk's first bytes for a compression header
+            padded = chunk[:1] in (b"x", b"(", b"\x1f")
+            batch = pl.read_lines(b"\n" + chunk if padded else chunk)["line"][int(padded) :]
+            yield Lines(first, batch)
+            first += len(batch)
+
+    def source(self) -> Source:
+        """Call this after reading."""
+        return Source(self.name, self._stream.size, self._hash.hexdigest(), self.origin, self.revision)
+
+    def _check_line(self, held: list[bytes], more: int) -> None:
+        self.limits.check("line_mb", sum(map(len, held)) + more, self.name, "the length of a line")

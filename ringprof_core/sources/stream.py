@@ -1,0 +1,46 @@
+"""A one-way byte stream that can look ahead, and that keeps what it had when its source breaks off."""
+
+from collections.abc import Callable
+from typing import IO
+
+from ringprof_core.errors import InputError
+
+
+class Stream:
+    def __init__(self, handle: IO[bytes], name: str) -> None:
+        self.name = name
+        self.size = 0  # bytes handed out
+        self.cut_off = False
+        self.on_read: Callable[[int], None] = lambda size: None
+        # read1 hands over what a decompressor has before it finds the end missing; read would drop it
+        self._read = getattr(handle, "read1", handle.read)
+        self._ahead = b""
+
+    def peek(self, size: int) -> bytes:
+        if len(self._ahead) < size:
+            self._ahead += self._pull(size - len(self._ahead))
+        return self._ahead[:size]
+
+    def read(self, size: int) -> bytes:
+        if self._ahead:
+            data, self._ahead = self._ahead[:size], self._ahead[size:]
+            data += self._pull(size - len(data))
+        else:
+            data = self._pull(size)
+        self.size += len(data)
+        self.on_read(len(data))
+        return data
+
+    def _pull(self, size: int) -> bytes:
+        pieces = []
+        try:
+            while size > 0 and not self.cut_off and (piece := self._read(size)):
+                pieces.append(piece)
+                size -= len(piece)
+        except InputError:
+            raise
+        except EOFError:
+            self.cut_off = True
+        except Exception as error:  # each decompressor has its own family of errors
+            raise InputError(f"{self.name} is damaged or cut off ({error}). Pack or copy it again.") from None
+        return b"".join(pieces)
