@@ -1,0 +1,102 @@
+"""A trace's JSON, decoded piece by piece: memory stays small, and a fault costs only the events that it touches."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from ringprof_core.errors import InputError
+from ringprof_core.sources import File
+from ringprof_core.sources.text import valid_utf8
+
+
+class Event(msgspec.Struct, gc=False):
+    ph: str = ""
+    cat: str = ""
+    name: str = ""
+    ts: float = 0.0
+    dur: float = 0.0
+    args: msgspec.Raw = msgspec.Raw(b"{}")  # decoded only for the few events that need it
+
+
+_EVENTS = msgspec.json.Decoder(list[Event], strict=False)  # not strict: some exporters write numbers as text
+_START = re.compile(rb'"traceEvents"\s*:\s*\[')
+_BETWEEN = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|ts|dur|pid|tid|args)")')
+_END = re.compile(rb'\}\s*,?\s*\](?=\s*(?:,\s*"\w+"\s*:|\}\s*$|$))')
+_REPAIRS = [
+    (re.compile(rb"[\x00-\x1f]"), b" "),
+    (re.compile(rb'(\\["\\/]|\\u[0-9a-fA-F]{4})|\\'), lambda match: match[1] or b"/"),
+    (re.compile(rb'(?<=":)\s*(?:-?inf(?:inity)?|-?nan|N/A)(?=\s*[,}])', re.IGNORECASE), b"null"),
+]
+
+
+class Trace:
+    """Iterate over `events()` first; `header` is whole only then, since keys can follow the events."""
+
+    def __init__(self, file: File) -> None:
+        self.header: dict[str, Any] = {}
+        self._file, self._dropped = file, 0
+
+    def events(self) -> Iterator[list[Event]]:
+        file, held, started = self._file, b"", False
+        for piece in file.pieces():
+            held += piece
+            if not started and (start := _START.search(held)):
+                self._read_header(held[: start.end()] + b"]}")
+                held, started = held[start.end() :], True
+            if started and (cut := _last_boundary(held, len(piece))):
+                yield self._decode(held[: cut.start() + 1])
+                held = held[cut.end() :]
+            file.limits.check("line_mb", len(held), file.name, "the length of one event")
+        if not started:
+            old = held.lstrip().startswith(b"[")
+            cause = "comes from the old autograd profiler, which has no kernel events" if old else "has no events"
+            raise InputError(f"{file.name} {cause}. Record it again with torch.profiler.profile.")
+        end = _END.search(held)
+        if end:
+            self._read_header(b'{"traceEvents":[]' + held[end.end() :])
+        elif not held.lstrip().startswith(b"]"):
+            file.note("The trace is cut off; its whole events were read.")
+        yield self._decode(held[: end.start() + 1] if end else held[: held.rfind(b"}") + 1])
+        if self._dropped:
+            file.note(f"{self._dropped:,} malformed events were left out.")
+
+    def _read_header(self, text: bytes) -> None:
+        for key in ("distributedInfo", "deviceProperties", "baseTimeNanoseconds", "host_name"):
+            if f'"{key}"'.encode() in text:
+                try:
+                    self.header |= msgspec.json.decode(_repaired(text), type=dict[str, Any])
+                except (msgspec.DecodeError, RecursionError):
+                    self._file.note("The trace's header is malformed, so its rank and GPU may be unknown.")
+                return
+
+    def _decode(self, text: bytes) -> list[Event]:
+        events = _try(text)
+        if events is None:
+            events = _try(text := _repaired(text))
+        if events is None:
+            singles = [_try(single + b"}") for single in _BETWEEN.split(text[:-1])]
+            self._dropped += singles.count(None)
+            events = [event for single in singles for event in single or ()]
+        return events
+
+
+def _last_boundary(text: bytes, new: int) -> re.Match[bytes] | None:
+    for window in (4096, new + 4096):
+        if matches := list(_BETWEEN.finditer(text, max(len(text) - window, 0))):
+            return matches[-1]
+    return None
+
+
+def _try(text: bytes) -> list[Event] | None:
+    try:
+        return _EVENTS.decode(b"".join((b"[", text, b"]")))
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+
+
+def _repaired(text: bytes) -> bytes:
+    for pattern, replacement in _REPAIRS:
+        text = pattern.sub(replacement, text)  # type: ignore[call-overload]
+    return valid_utf8(text)

@@ -1,0 +1,23 @@
+"""Ring-attention logs: blocks of `"rank_{r}_{phase}_{metric}_step_{n}({unit})": value`.
+
+lines (text -> numbers) -> blocks (numbers -> iterations), file by file; then keys and runs over all files.
+"""
+
+import re
+
+from ringprof_core.readers.base import Reader
+from ringprof_core.readers.ring.blocks import read
+from ringprof_core.readers.ring.runs import assemble
+
+_PAIR = re.compile(
+    r"""(rank_\d{1,40}_[^\s"']{1,200}|(_step_\d{1,40}|\w)\([^\s"'()]{1,12}\))\\?["']\s*:\s*"""
+    r"""["']?([-\d\[]|nan|inf|null|np\.|tensor)""",
+    re.IGNORECASE,
+)
+
+
+def sniff(head: str) -> bool:
+    return _PAIR.search(head) is not None
+
+
+READER = Reader("ring", sniff, read, assemble)

@@ -1,0 +1,121 @@
+"""A table's cells as numbers, in whichever way its author writes them."""
+
+from functools import cached_property
+
+import polars as pl
+
+from ringprof_core.errors import InputError
+from ringprof_core.sources import File
+from ringprof_core.units import UNITS
+
+_MISSING = ["", "-", "–", "—", "n/a", "na", "#n/a", "nan", "null", "none", "oom", "?", "\\n"]
+_CELL = r"^(?P<digits>[-+]?[\d.,]*\d[.,]?(?:e[-+]?\d+)?)(?P<suffix>[a-zµμ%]*)$"
+_THOUSANDS = r"^[-+]?[1-9]\d{0,2}(%s\d{3})+$"
+
+
+class Cells:
+    def __init__(self, frame: pl.DataFrame, file: File, first_line: int, delimiter: str) -> None:
+        self.file, self.delimiter = file, delimiter
+        frame = frame.select(name for name, dtype in frame.schema.items() if not dtype.is_nested())
+        texts = [name for name, dtype in frame.schema.items() if dtype == pl.String]
+        keep = frame.select(pl.sum_horizontal(pl.all().is_not_null()) > 1).to_series()
+        if texts:  # repeated headers, comments and a Markdown table's rule
+            is_header = pl.sum_horizontal(pl.col(name).eq_missing(name) for name in texts) > 1
+            is_rule = pl.sum_horizontal(pl.col(name).str.contains(r"^:?-{2,}:?$") for name in texts) > 1
+            keep &= frame.select(
+                ~is_header & ~is_rule & ~pl.col(texts[0]).str.starts_with("#").fill_null(False)
+            ).to_series()
+        self.frame, self.lines = frame.filter(keep), keep.arg_true() + first_line
+        if not self.frame.height:
+            raise InputError(f"{file.name} is a table without rows. Add the figures under its header.")
+
+    def text(self, name: str) -> pl.Series:
+        return self.frame[name].cast(pl.String)
+
+    def is_numeric(self, name: str) -> bool:
+        if self.frame[name].dtype.is_numeric():
+            return True
+        cells = self._tidied(name, 1000).drop_nulls()
+        return len(cells) > 0 and cells.str.contains(_CELL).sum() >= 0.5 * len(cells)
+
+    def numbers(self, name: str, factor: float = 1.0) -> pl.Series:
+        """`factor` is the header's unit; a unit in the cell itself replaces it."""
+        column = self.frame[name]
+        plain = (
+            column.cast(pl.Float64, strict=False) if column.dtype.is_numeric() or column.dtype == pl.String else None
+        )
+        if plain is not None and plain.null_count() == column.null_count() and not self._comma_is_decimal_in(column):
+            return self._without_cut_end(name, plain * factor)
+        cells = self._tidied(name)
+        digits, suffix = cells.str.extract_groups(_CELL).struct.unnest()
+        if self._decimal_comma is None and (doubtful := digits.str.contains(",")).any():
+            raise InputError(
+                f"{self.file.name}, line {self.lines[doubtful.arg_true()[0]]}: the comma in "
+                f"{digits.filter(doubtful)[0]} could mark decimals or thousands. Write it with a decimal point or none."
+            )
+        if self._decimal_comma:
+            grouped = digits.str.contains(_THOUSANDS % r"\.") | digits.str.contains(",")
+            digits = digits.str.replace_all(".", "", literal=True).zip_with(grouped.fill_null(False), digits)
+        digits = digits.str.replace_all(",", "." if self._decimal_comma else "")
+        factors = {"": factor, "%": 0.01, "k": 1e3 * factor, "x": factor, "gpu": 1.0, "gpus": 1.0}
+        factors |= {spelling: size for spelling, (_, size) in UNITS.items() if spelling != "b"}
+        numbers = digits.cast(pl.Float64, strict=False) * suffix.replace_strict(
+            factors, default=None, return_dtype=pl.Float64
+        )
+        for row in (numbers.is_null() & cells.is_not_null()).arg_true().head(10):
+            self.file.note(
+                f"Expected a number under {name}, found {column[row]!s:.40}. It was left out.", self.lines[row]
+            )
+        return self._without_cut_end(name, numbers)
+
+    def whole_numbers(self, name: str) -> pl.Series:
+        """Also from labels such as `rank 3`."""
+        labels = self.text(name).str.extract(r"^[A-Za-z][A-Za-z_ :#-]*(\d+)$").cast(pl.Float64)
+        numbers = labels if labels.count() == self.frame[name].count() else self.numbers(name)
+        if (wrong := (numbers < 0) | (numbers != numbers.floor()) | numbers.is_infinite()).any():
+            row = wrong.arg_true()[0]
+            raise InputError(
+                f"{self.file.name}, line {self.lines[row]}: expected a whole number under {name}, found {numbers[row]}."
+            )
+        return numbers.fill_nan(None).clip(upper_bound=1e18).cast(pl.Int64)
+
+    def _tidied(self, name: str, rows: int | None = None) -> pl.Series:
+        cells = self.text(name)[:rows].str.to_lowercase().str.replace_all(r"[\s'’\"=]", "").str.replace("−", "-")
+        return cells.replace(dict.fromkeys(_MISSING))
+
+    def _comma_is_decimal_in(self, column: pl.Series) -> bool:
+        """Whether `1.234` in this column means over a thousand."""
+        return column.dtype == pl.String and self.delimiter != "," and bool(self._decimal_comma)
+
+    @cached_property
+    def _decimal_comma(self) -> bool | None:
+        """Decided for the whole table by any cell that can be read in one way only."""
+        names = [name for name, dtype in self.frame.schema.items() if dtype == pl.String]
+        digits = (
+            pl.concat(self._tidied(name, 5000).str.extract(_CELL).drop_nulls() for name in names)
+            if names
+            else pl.Series([""])
+        )
+        ends_comma = digits.str.contains(r",\d*(e.*)?$") & ~digits.str.contains(_THOUSANDS % ",")
+        ends_point = digits.str.contains(r"\.\d*(e.*)?$") & ~digits.str.contains(_THOUSANDS % r"\.")
+        if ends_comma.any():
+            return True
+        if ends_point.any() or digits.str.contains(r",\d{3},").any():
+            return False
+        return True if self.delimiter == ";" and digits.str.contains(",").any() else None
+
+    def _without_cut_end(self, name: str, numbers: pl.Series) -> pl.Series:
+        """A last number with no line end after it is not trusted if it is shorter than the column's fixed format."""
+        if not self.file.ends_mid_line or name != self.frame.columns[-1] or len(numbers) < 4:
+            return numbers
+        decimals = self.text(name).tail(50).str.extract(r"[.,](\d+)$").str.len_chars().fill_null(0)
+        if decimals[:-1].n_unique() == 1 and decimals[-1] < decimals[0]:
+            self.file.note(
+                f"The file ends inside a number ({self.frame[name][-1]}), which was left out.", self.lines[-1]
+            )
+            return numbers.scatter(len(numbers) - 1, None)
+        if decimals[:-1].n_unique() > 1 and len(numbers) > 50:
+            self.file.note(
+                "The file has no final line end. If it was cut off, its last number is wrong.", self.lines[-1]
+            )
+        return numbers

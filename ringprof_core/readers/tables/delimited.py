@@ -1,0 +1,90 @@
+"""Delimited text -> cells, whatever the delimiter and however many title rows come first."""
+
+import csv
+import re
+from dataclasses import dataclass
+from itertools import chain
+
+import polars as pl
+
+from ringprof_core.errors import InputError
+from ringprof_core.readers.tables.cells import Cells
+from ringprof_core.readers.tables.headers import is_key_header
+from ringprof_core.sources import File
+
+_NUMERIC = re.compile(r"[-+]?[\d.,' \xa0\u202f]*\d[\d.,]*(e[-+]?\d+)?\s*[%a-zµ]{0,7}", re.IGNORECASE)
+_GAP = " "  # columns lined up with spaces
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int  # from 0
+    delimiter: str
+    names: list[str]
+
+
+def find_header(head: str) -> Header | None:
+    """The first row of words with a row of numbers under it. A row that names a rank or GPUs goes first."""
+    lines = [
+        (number, line) for number, line in enumerate(head[:65_536].split("\n", 200)[:200]) if re.search(r"\w", line)
+    ]
+    found = []
+    for position, (number, line) in enumerate(lines[:40]):
+        for delimiter in "\t;,|" + _GAP:
+            names = _split(line, delimiter)
+            if sum(map(bool, names)) < 2 or sum(bool(_NUMERIC.fullmatch(name)) for name in names) > len(names) / 3:
+                continue
+            below = [_split(text, delimiter) for _, text in lines[position + 1 : position + 4]]
+            fits = [len(row) >= 2 and any(map(_NUMERIC.fullmatch, row)) for row in below]
+            same_width = all(len(row) == len(names) for row in below)
+            is_keyed = any(map(is_key_header, names))
+            if is_keyed and any(fits[:2]) and (delimiter != _GAP or same_width):
+                return Header(number, delimiter, names)
+            if position < 3 and fits and all(fits) and same_width and delimiter != _GAP:
+                found.append(Header(number, delimiter, names))
+    return found[0] if found else None
+
+
+def read_cells(file: File) -> Cells:
+    chunks = file.chunks(trust_last_number=True)  # tables typed by hand seldom end with a line break
+    first = b"".join(chunk for _, chunk in zip(range(2), chunks, strict=False))
+    header = find_header(first[:262_144].decode(errors="replace"))
+    if header is None:
+        raise InputError(f"{file.name} has no header row above its numbers. Add one, such as `gpus,time_s`.")
+    if len(header.names) > 1000:
+        raise InputError(f"{file.name} has over 1,000 columns. Save it in long form: rank, metric, value.")
+    names = [name or f"column {number}" for number, name in enumerate(header.names, start=1)]
+    names = [
+        f"{name} ({number})" if name in names[: number - 1] else name for number, name in enumerate(names, start=1)
+    ]
+    frames = []
+    for chunk in chain([first.split(b"\n", header.line + 1)[-1]], chunks):
+        file.budget.spend("samples", chunk.count(b"\n") * max(len(names) // 4, 1), file.name)
+        if header.delimiter == _GAP:
+            chunk = re.sub(rb"(?m)^ +", b"", re.sub(rb" +", b" ", chunk))
+        frames.append(_parse(chunk, header.delimiter, [*names, "\0"], file))
+    frame = pl.concat(frames).with_columns(pl.all().str.strip_chars().replace("", None))
+    if (extra := frame["\0"].is_not_null()).any():
+        raise InputError(
+            f"{file.name}, line {header.line + 2 + extra.arg_true()[0]}: there are more cells than headers. "
+            "If commas mark decimals or thousands, quote those cells or separate the columns with semicolons."
+        )
+    return Cells(frame.drop("\0"), file, header.line + 2, header.delimiter)
+
+
+def _parse(chunk: bytes, delimiter: str, names: list[str], file: File) -> pl.DataFrame:
+    numbered = delimiter.join(f"c{number}" for number in range(len(names))).encode()
+    try:
+        frame = pl.read_csv(
+            numbered + b"\n" + chunk, separator=delimiter, infer_schema=False, truncate_ragged_lines=True
+        )
+    except pl.exceptions.PolarsError:
+        raise InputError(f"{file.name} has a quotation mark that is never closed. Save it again as CSV.") from None
+    return frame.rename(dict(zip(frame.columns, names, strict=True)))
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    line = line[:8000]
+    if delimiter == _GAP:
+        return line.split()
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
