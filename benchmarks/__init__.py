@@ -1,0 +1,1 @@
+"""Measurements of speed and accuracy. Each makes its own inputs."""

@@ -1,0 +1,67 @@
+"""Findings from the course of the run."""
+
+import numpy as np
+
+from ringprof_core.analysis import course
+from ringprof_core.analysis.diagnosis.finding import LEAST_SHARE, Diagnosis, finding
+from ringprof_core.analysis.peers import rank_compute
+from ringprof_core.analysis.stats import median, medians
+from ringprof_core.model import Run
+from ringprof_core.units import count, percent, seconds
+
+
+def diagnose_course(run: Run, stalled: dict[int, float], diagnosis: Diagnosis) -> None:
+    """`stalled` is time that findings already explain, by iteration."""
+    table = course.iteration_times(run)
+    numbers = table["iteration"].to_numpy()
+    if len(numbers) < 2:
+        diagnosis.not_checked.append("Warm-up and drift: the log has a single iteration.")
+        return
+    times = np.maximum(table["time_s"].to_numpy() - [stalled.get(number, 0) for number in numbers], 1e-12)
+    # A record of the whole job is the mean of the iterations since the last one.
+    covers = np.ones(len(times)) if run.ranks.height else np.diff(numbers, prepend=numbers[0] - 1).astype(float)
+    covers[0] = min(max(numbers[0], 1), covers[1])
+    warming = course.warm_up_length(times)
+    level = median(times[warming:])
+
+    def report(kind: str, text: str, extra_s: float, **details: object) -> bool:
+        cost = extra_s / covers.sum()
+        if cost >= LEAST_SHARE * level:
+            text += f" Over the logged iterations that is {seconds(cost)} each ({percent(cost / level)})."
+            diagnosis.findings.append(finding(run, kind, text, float(cost), **details))
+        return bool(cost >= LEAST_SHARE * level)
+
+    which = "The first iteration takes" if warming == 1 else f"The first {warming} records take up to"
+    text = f"{which} {seconds(times[: max(warming, 1)].max())} against {seconds(level)} later."
+    if not report("warm_up", text, (times[:warming] - level) @ covers[:warming]):
+        diagnosis.checked.append("No warm-up that matters.")
+
+    numbers, times, covers_later = numbers[warming:], times[warming:], covers[warming:]
+    spiked = course.spikes(times)
+    if (rise := course.drift(times)) or (rise := course.drift(times[~spiked])):
+        text = (
+            f"Iterations grow {percent(rise.last_s / rise.first_s - 1)} slower, from {seconds(rise.first_s)} to "
+            f"{seconds(rise.last_s)}."
+        )
+        report("drift", text, (rise.last_s - rise.first_s) / 2 * covers_later.sum())
+        return
+    if len(times) < 4:
+        diagnosis.not_checked.append("Drift: it takes four iterations after warm-up to see one.")
+    else:
+        diagnosis.checked.append(f"No drift over {count(len(times), 'iteration')}.")
+    if spiked.any():
+        worst = int(numbers[times.argmax()])
+        ranks = _culprit(run, worst, times.max() - level)
+        text = f"Iteration {worst} took {seconds(times.max())} in place of {seconds(level)}"
+        text += f", held up by rank {ranks[0]}" if ranks else ""
+        text += f", the longest of {spiked.sum()} such spikes." if spiked.sum() > 1 else "."
+        report("stall", text, (times[spiked] - level) @ covers_later[spiked], ranks=ranks, iteration=worst)
+
+
+def _culprit(run: Run, iteration: int, extra_s: float) -> tuple[int, ...]:
+    table = rank_compute(run)
+    if table is None or iteration not in table.iterations:
+        return ()
+    excess = table.seconds[table.iterations == iteration][0] - medians(table.seconds, axis=0)
+    long = table.ranks[excess > extra_s / 2]
+    return (int(long[0]),) if len(long) == 1 else ()

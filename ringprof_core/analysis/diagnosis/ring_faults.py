@@ -1,0 +1,142 @@
+"""The faults that a ring's durations suggest, each with the change that would undo it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ringprof_core.analysis.diagnosis.finding import LEAST_SHARE, by_node, node_name
+from ringprof_core.analysis.health import Change, Health, scale_transfers
+from ringprof_core.analysis.overlap import Need, need_of
+from ringprof_core.analysis.replay import Pass
+from ringprof_core.analysis.stats import Bools, median, medians
+from ringprof_core.analysis.timers import trusted_transfer_metrics
+from ringprof_core.model import Run, metric_names
+from ringprof_core.units import gbps, percent, rank_list, seconds, upper_first
+
+MOST_OF_A_KIND = 6  # each costs two replays; the rest are reported together
+
+
+@dataclass(frozen=True, eq=False)
+class Fault:
+    kind: str
+    text: str
+    undo: Change
+    details: dict[str, Any] = field(default_factory=dict)
+    least_share: float = LEAST_SHARE
+    if_free: str | None = None  # what to note when it turns out to cost nothing
+
+
+def first_of(names: list[str]) -> str | None:
+    return next(iter(names), None)
+
+
+def slow_gpus(run: Run, health: Health) -> Iterator[Fault]:
+    ring, score = health.grid.ring, health.gpus.score
+    groups = by_node(run, ring.ranks[health.gpus.slow].tolist())
+    groups.sort(key=lambda ranks: -median(score[ring.positions(ranks)]))
+    if len(groups) > MOST_OF_A_KIND:
+        groups[MOST_OF_A_KIND:] = [tuple(sorted(rank for ranks in groups[MOST_OF_A_KIND:] for rank in ranks))]
+    for ranks in groups:
+        chosen, is_node = ring.positions(ranks), len(ranks) > 1 and by_node(run, list(ranks)) == [ranks]
+        who = f"Node {node_name(run, ranks[0])} ({rank_list(ranks)})" if is_node else upper_first(rank_list(ranks))
+        own = median(sum(one.compute[health.grid.whole][..., chosen].sum(axis=1) for one in health.grid.passes))
+        pace = median(score[chosen])
+        text = (
+            f"{who} compute{'s' if is_node or len(ranks) == 1 else ''} {percent(pace - 1)} slower than the other ranks "
+            f"({seconds(own)} against {seconds(own / pace)} an iteration)."
+        )
+        details = {"ranks": ranks, "metric": first_of(metric_names(run, "compute"))}
+        yield Fault("slow_node" if is_node else "slow_gpu", text, health.fix_ranks(chosen), details, if_free=text)
+
+
+def slow_links(run: Run, health: Health) -> Iterator[Fault]:
+    grid, ring = health.grid, health.grid.ring
+    metric = first_of(trusted_transfer_metrics(run) or metric_names(run, "wait"))
+    slow = sorted(np.flatnonzero(health.links.slow), key=lambda at: -health.links.score[at])
+    for at in slow[:MOST_OF_A_KIND]:
+        chosen = np.arange(len(ring.ranks)) == at
+        others = ~health.links.slow & (
+            health.between_nodes == health.between_nodes[at] if health.network_is_slow else True
+        )
+        sender = int(ring.ranks[at])
+        receiver = int(ring.ranks[ring.next[at]])
+        comparison, hides = _compared(health, chosen, others)
+        text = f"The link from rank {sender} to rank {receiver} takes {comparison}."
+        details = {"link": (sender, receiver), "metric": metric}
+        note = f"{text} It hides behind compute." if hides else text
+        yield Fault("slow_link", text, health.fix_links(chosen), details, 0.018 if hides else LEAST_SHARE, note)
+    if rest := slow[MOST_OF_A_KIND:]:
+        chosen = np.isin(np.arange(len(ring.ranks)), rest)
+        senders = tuple(ring.ranks[chosen].tolist())
+        text = f"The links out of {rank_list(senders)} take {_compared(health, chosen, ~health.links.slow)[0]}."
+        yield Fault("slow_link", text, health.fix_links(chosen), {"ranks": senders, "metric": metric})
+    if health.network_is_slow and grid.transfers:
+        chosen, inside = health.between_nodes, ~health.between_nodes
+        comparison, hides = _compared(health, chosen & ~health.links.slow, inside & ~health.links.slow)
+        text = f"All {chosen.sum()} links between nodes take {comparison}."
+        undo = health.fix_links(chosen & ~health.links.slow, like=inside)
+        note = f"{text} They hide behind compute."
+        yield Fault("slow_network", text, undo, {"metric": metric}, np.inf if hides else LEAST_SHARE, note)
+
+
+def _need_on(one: Pass, health: Health, links: Bools) -> Need:
+    on_links = {name: getattr(one, name)[..., links] for name in ("kv", "dkv", "kv_bytes", "dkv_bytes")}
+    return need_of(replace(one, **on_links), health.grid)
+
+
+def _pressure(need: Need) -> float:
+    return (need.transfer_s or 0) / (need.compute_s or np.inf)
+
+
+def _compared(health: Health, chosen: Bools, others: Bools) -> tuple[str, bool]:
+    """The chosen links beside the others, in the pass where they hurt most; and whether they hide there."""
+    logged = replace(health, grid=replace(health.grid, transfers="logged"))
+    one, need = max(
+        ((one, _need_on(one, logged, chosen)) for one in health.grid.passes), key=lambda pair: _pressure(pair[1])
+    )
+    usual = _need_on(one, health, others)
+    text = (
+        f"{seconds(need.transfer_s)} a {one.phase or 'ring'} step{f' ({gbps(need.reached)})' if need.reached else ''}"
+    )
+    text += f" where the others take {seconds(usual.transfer_s)}" if usual.transfer_s else ""
+    text += f", beside {seconds(need.compute_s)} of compute"
+    return text + (", as inferred from the waits" if health.grid.transfers == "waits" else ""), _pressure(need) <= 1
+
+
+def comm_bound(run: Run, health: Health) -> Iterator[Fault]:
+    """Ordinary links outlast the compute. The last dKV is exposed by design and counts for nothing."""
+    ordinary = ~health.links.slow & ~(health.between_nodes & health.network_is_slow)
+    if health.grid.transfers is None or not ordinary.any():
+        return
+    need = max((_need_on(one, health, ordinary) for one in health.grid.passes), key=_pressure)
+    if _pressure(need) <= 1.01:
+        return
+    text = (
+        f"Transfers take {seconds(need.transfer_s)} a {need.phase or 'ring'} step beside "
+        f"{seconds(need.compute_s)} of compute"
+    )
+    if need.reached and need.needed:
+        verb = "are given" if health.grid.transfers == "bandwidth" else "reach"
+        text += f": the links {verb} {gbps(need.reached)} and need {gbps(need.needed)} to hide them"
+    faster = scale_transfers(1 / _pressure(need))
+
+    def undo(one: Pass) -> Pass:
+        quick = faster(one)
+        return replace(one, kv=np.where(ordinary, quick.kv, one.kv), dkv=np.where(ordinary, quick.dkv, one.dkv))
+
+    metric = first_of(metric_names(run, "wait") or trusted_transfer_metrics(run) or metric_names(run, "bytes"))
+    yield Fault("comm_bound", f"{text}.", undo, {"metric": metric})
+
+
+def causal_imbalance(run: Run, health: Health) -> Iterator[Fault]:
+    if health.is_causal:
+        grid = health.grid
+        per_rank = medians(sum(one.compute[grid.whole].sum(axis=1) for one in grid.passes), axis=0)[grid.ring.logged]  # type: ignore[arg-type]
+        steps = max(one.compute.shape[1] for one in grid.passes)
+        text = (
+            f"The causal mask leaves the work uneven: ranks compute between {seconds(per_rank.min())} and "
+            f"{seconds(per_rank.max())} an iteration, which caps efficiency near {percent(steps / (2 * steps - 1))}."
+        )
+        yield Fault("causal_imbalance", text, health.balance, {"metric": first_of(metric_names(run, "compute"))})

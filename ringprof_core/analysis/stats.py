@@ -1,0 +1,64 @@
+"""Robust statistics on arrays in which NaN means missing."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+
+def medians(values: Floats, axis: int) -> Floats:
+    """Like `np.nanmedian`, but one sort in place of a Python loop, and silent about empty slices."""
+    ordered = np.sort(values, axis)
+    present = np.count_nonzero(~np.isnan(ordered), axis=axis, keepdims=True)
+    low, high = (np.take_along_axis(ordered, at, axis) for at in (np.maximum(present - 1, 0) // 2, present // 2))
+    return np.asarray(((low + high) / 2).squeeze(axis))
+
+
+def median(values: Any) -> float:
+    flat = np.asarray(values, np.float64).ravel()
+    flat = flat[~np.isnan(flat)]
+    return float(np.median(flat)) if len(flat) else np.nan
+
+
+def spread(values: Any) -> float:
+    """A standard deviation that outliers do not move."""
+    return 1.4826 * median(np.abs(np.asarray(values) - median(values)))
+
+
+def thinned(values: Floats, most: int = 50_000) -> Floats:
+    """Enough of a large array for a quantile. The stride is odd, so that it does not follow the nodes."""
+    return values.reshape(-1)[:: (values.size // most) | 1]
+
+
+def ratio(top: Any, bottom: Any) -> Floats:
+    """NaN where the bottom is not positive."""
+    return np.asarray(top / np.where(bottom > 0, bottom, np.nan), np.float64)
+
+
+def outliers(scores: Floats, error: float, least: float) -> Bools:
+    """Scores that stand clear above the healthy ones, which may be as few as half.
+
+    `error` is one score's relative standard error, and `least` the smallest excess that matters.
+    """
+    known = np.sort(scores[~np.isnan(scores)])
+    if len(known) < 2:
+        return np.zeros(len(scores), np.bool_)
+    lower_half = known[: (len(known) + 1) // 2]
+    base = median(lower_half)
+    # Half of a bell curve is 0.6 times as wide as the whole, and its median lies 0.67 deviations low.
+    deviation = max(error, spread(lower_half) / 0.6 / base if len(known) >= 8 and base > 0 else 0)
+    return np.asarray(scores > base * (1 + max(least, 6 * deviation)))
+
+
+def median_of(column: pl.Series) -> float | None:
+    value = column.median()
+    return float(value) if isinstance(value, int | float) else None
+
+
+def known(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
