@@ -1,0 +1,82 @@
+"""What changed between runs."""
+
+import plotly.graph_objects as go
+import polars as pl
+
+from ringprof_core.analysis.compare import Comparison
+from ringprof_core.charts.theme import BLUE, GREY, ORANGE, Chart, finish, from_zero, text
+from ringprof_core.units import display_unit, percent, seconds
+
+
+def waterfall(comparison: Comparison) -> Chart:
+    unit, factor = display_unit("s", comparison.base_s)
+    rows = [("baseline", comparison.base_s), *comparison.parts, ("new", comparison.new_s)]
+    figure = go.Figure(
+        go.Waterfall(
+            x=[text(label, 40).replace("exposed communication", "exposed<br>communication") for label, _ in rows],
+            y=[value * factor for _, value in rows],
+            measure=["absolute", *["relative"] * len(comparison.parts), "total"],
+            text=[
+                f"{value * factor:{'+' if 0 < at < len(rows) - 1 else ''}.3g}"
+                if abs(value) > 1e-5 * comparison.base_s
+                else "0"
+                for at, (_, value) in enumerate(rows)
+            ],
+            textposition="outside",
+            cliponaxis=False,
+            increasing_marker_color=ORANGE,
+            decreasing_marker_color=BLUE,
+            totals_marker_color=GREY,
+            connector_line={"color": GREY, "width": 1},
+            hoverinfo="x+text",
+        )
+    )
+    figure.update_yaxes(title=f"Iteration time ({unit})")
+    label, largest = max(comparison.parts, key=lambda part: abs(part[1]))
+    title = f"The largest part of the change is {text(label, 40)}: {'+' if largest > 0 else '−'}{seconds(abs(largest))}"
+    title = (
+        "No clear change"
+        if comparison.verdict == "same"
+        else title
+        if comparison.parts[1:]
+        else "These logs have no breakdown"
+    )
+    subtitle = f"{text(comparison.new, 50)} against {text(comparison.base, 50)}"
+    return Chart(
+        "waterfall", finish(figure, title, subtitle), pl.DataFrame(rows, schema=["part", "seconds"], orient="row")
+    )
+
+
+def trend_chart(trend: pl.DataFrame) -> Chart:
+    times = trend["time_s"]
+    unit, factor = display_unit("s", times[0])
+    figure = go.Figure(
+        go.Scatter(
+            x=trend["date"],
+            y=times * factor,
+            error_y={
+                "array": (trend["slowest_s"] - times).clip(0) * factor,
+                "arrayminus": (times - trend["fastest_s"]).clip(0) * factor,
+            },
+            customdata=[
+                f"{text(run, 60)}<br>{text(found or 'no finding', 90)}"
+                for run, found in trend.select("run", "finding").rows()
+            ],
+            mode="lines+markers",
+            line_color=BLUE,
+            marker_size=9,
+            hovertemplate=f"%{{customdata}}<br>%{{y:.4~g}} {unit}<extra></extra>",
+        )
+    )
+    figure.update_layout(xaxis={"title": "Date", "tickformat": "%a %d %b<br>%H:%M"})
+    from_zero(figure, f"Iteration time ({unit})")
+    steps = (times / times.shift() - 1).fill_null(0)
+    at = steps.abs().arg_max() or 0
+    title = (
+        f"The time {'rose' if steps[at] > 0 else 'fell'} by {percent(abs(steps[at]))} on "
+        f"{trend['date'][at]:%A %d %B %Y}"
+    )
+    title = title if abs(steps[at]) >= 0.02 else "The time stays level from run to run"
+    return Chart(
+        "trend", finish(figure, title, f"{trend.height} runs by date, with their 10th to 90th percentile"), trend
+    )

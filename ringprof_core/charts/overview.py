@@ -1,0 +1,114 @@
+"""Where a run's time goes, and its course."""
+
+import plotly.graph_objects as go
+import polars as pl
+
+from ringprof_core.analysis.course import iteration_times
+from ringprof_core.analysis.overlap import time_split
+from ringprof_core.analysis.summary import summarize
+from ringprof_core.analysis.totals import metric_totals
+from ringprof_core.charts.theme import BLUE, ORANGE, PARTS, Chart, about, finish, from_zero, text
+from ringprof_core.model import Run
+from ringprof_core.units import display_unit, percent, seconds
+
+_MOST_POINTS = 2000
+
+
+def split_chart(run: Run) -> Chart | None:
+    split, summary = time_split(run), summarize(run)
+    if not split.height or not summary.time_s or summary.compute_s is None:
+        return None
+    unit, factor = display_unit("s", summary.time_s)
+    figure = go.Figure()
+    for part, value in split.iter_rows():
+        share = value / summary.time_s
+        figure.add_bar(
+            x=[value * factor],
+            y=[0],
+            name=part,
+            orientation="h",
+            marker_color=PARTS[part],
+            text=percent(share) if share > 0.04 else "",
+            textposition="inside",
+            insidetextanchor="middle",
+            hovertemplate=f"%{{x:.4~g}} {unit}",
+        )
+    figure.update_layout(
+        barmode="stack", showlegend=True, xaxis_title=f"Mean over ranks ({unit} an iteration)", yaxis_visible=False
+    )
+    title = f"{percent(summary.compute_s / summary.time_s)} of an iteration is compute"
+    title = "Only compute is in this log" if summary.time_basis == "compute only" else title
+    return Chart("time_split", finish(figure, title, about(run, summary.time_basis), 250), split)
+
+
+def course_chart(run: Run, metric: str | None = None) -> Chart | None:
+    """Iteration times, or another figure of the whole job, over the run."""
+    table, unit = iteration_times(run).rename({"time_s": "value"}), "s"
+    if metric is not None:
+        values = metric_totals(run).filter(metric=metric).group_by("iteration").agg(pl.col("value").max())
+        table, unit = table.drop("value").join(values, on="iteration").sort("iteration"), run.metrics[metric].unit
+    if not table.height:
+        return None
+    steady = table.filter(~pl.col("warm_up"))["value"]
+    typical = float((steady if len(steady) else table["value"]).to_numpy().mean())
+    name, factor = display_unit(unit, typical)
+    # Each bin keeps its highest point, so that a spike survives.
+    bins = pl.int_range(pl.len()) * _MOST_POINTS // pl.len()
+    shown = table.group_by(bins, maintain_order=True).agg(pl.all().get(pl.col("value").arg_max()))
+    figure, hover = go.Figure(), f"iteration %{{x}}: %{{y:.5~g}} {text(name)}"
+    figure.add_scatter(
+        x=shown["iteration"],
+        y=shown["value"] * factor,
+        mode="lines+markers",
+        name="Iteration",
+        line_color=BLUE,
+        hovertemplate=hover,
+    )
+    if (warm := shown.filter("warm_up")).height:
+        marker = {"color": ORANGE, "size": 11, "symbol": "diamond"}
+        figure.add_scatter(
+            x=warm["iteration"],
+            y=warm["value"] * factor,
+            mode="markers",
+            name="Warm-up",
+            marker=marker,
+            hovertemplate=hover,
+        )
+    figure.update_xaxes(
+        title="Iteration", tickformat="d", dtick=1 if table["iteration"].to_numpy().max() < 12 else None
+    )
+    from_zero(figure, f"{text(metric or 'Iteration time', 30)} ({text(name)})")
+    title = (
+        f"{text(metric, 40)} over the run"
+        if metric
+        else f"An iteration typically takes {seconds(summarize(run).time_s)}"
+    )
+    data = table.rename({"value": metric or "time_s"}) if metric not in table.columns else table
+    return Chart("course", finish(figure, title, about(run, summarize(run).time_basis), 320), data)
+
+
+def collectives_chart(run: Run) -> Chart | None:
+    """A trace's time and bytes by collective."""
+    rows = metric_totals(run).drop_nulls("iteration").filter(pl.col("metric").str.contains(" (kernels|sent)$"))
+    if run.format != "kineto" or not rows.height:
+        return None
+    cells = run.ranks.height * run.iterations.height
+    is_time = pl.col("metric").str.ends_with("kernels")
+    table = (
+        rows.group_by(collective=pl.col("metric").str.replace(" .*", ""))
+        .agg(
+            time_s=pl.col("value").filter(is_time).sum() / cells,
+            bytes=pl.when((~is_time).any()).then(pl.col("value").filter(~is_time).sum() / cells),
+        )
+        .sort("time_s", "collective")
+    )
+    unit, factor = display_unit("s", table["time_s"][-1])
+    sizes = ["bytes not in this trace" if size is None else f"{size / 2**20:,.1f} MB" for size in table["bytes"]]
+    names = [text(name) for name in table["collective"]]
+    figure = go.Figure(
+        go.Bar(x=table["time_s"] * factor, y=names, text=sizes, orientation="h", marker_color=BLUE, hoverinfo="x+y")
+    )
+    figure.update_xaxes(title=f"Mean over ranks, waiting for peers included ({unit} an iteration)")
+    return Chart(
+        "collectives", finish(figure, f"{names[-1]} takes the most time", about(run), 170 + 36 * table.height), table
+    )

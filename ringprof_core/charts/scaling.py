@@ -1,0 +1,183 @@
+"""Scaling by GPU count."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import plotly.graph_objects as go
+import polars as pl
+
+from ringprof_core.analysis.scaling import Point, Series
+from ringprof_core.charts.theme import GREY, PARTS, RED, SERIES, SYMBOLS, Chart, finish, log2_axis, text
+from ringprof_core.units import display_unit
+
+Forecast = tuple[int, float]  # GPUs, seconds
+_IDEAL = {"mode": "lines", "line": {"dash": "dash", "color": GREY, "width": 1.5}, "hoverinfo": "skip", "name": "Ideal"}
+
+
+def scaling_table(all_series: Sequence[Series]) -> pl.DataFrame:
+    rows = [
+        {
+            "series": series.series,
+            "mode": series.mode,
+            **{k: v for k, v in vars(point).items() if k not in ("runs", "figures")},
+            **point.figures,
+        }
+        for series in all_series
+        for point in series.points
+    ]
+    return pl.DataFrame(rows, infer_schema_length=None)
+
+
+def scaling_charts(all_series: Sequence[Series], simulated: bool, forecast: Forecast | None = None) -> list[Chart]:
+    """Every chart that the data can fill, the most telling first."""
+    drawer = _Drawer(all_series, simulated)
+    sent = [point.figures["sent_bytes"] or 0 for series in all_series for point in series.points]
+    size_unit, size_factor = display_unit("B", max(sent, default=0))
+    charts = [
+        drawer.speedup(),
+        drawer.efficiency(),
+        drawer.times(forecast),
+        drawer.figure("tokens_per_s_per_gpu", "Throughput per GPU", "Tokens a second per GPU", 1),
+        drawer.mfu(),
+        drawer.split(),
+        drawer.figure("sent_bytes", "Traffic per GPU", f"Sent by one GPU ({size_unit} an iteration)", size_factor),
+    ]
+    return [chart for chart in charts if chart]
+
+
+def _figure(name: str) -> Callable[[Point], float | None]:
+    return lambda point: point.figures[name]
+
+
+class _Drawer:
+    def __init__(self, all_series: Sequence[Series], simulated: bool) -> None:
+        self.all, self.table = all_series, scaling_table(all_series)
+        modes = " and ".join(sorted({series.mode for series in all_series}))
+        bases = sorted({point.time_basis or "" for series in all_series for point in series.points} - {"measured", ""})
+        self.subtitle = " · ".join([f"{modes} scaling", *bases, *["simulated"] * simulated])
+
+    def lines(self, value: Callable[[Point], float | None], factor: float = 1, dotted: bool = False) -> go.Figure:
+        figure = go.Figure()
+        for number, series in enumerate(self.all):
+            if known := [(point, y) for point in series.points if (y := value(point)) is not None]:
+                symbol = SYMBOLS[number % len(SYMBOLS)]
+                figure.add_scatter(
+                    x=[point.gpus for point, _ in known],
+                    y=[y * factor for _, y in known],
+                    customdata=[point.time_basis or "" for point, _ in known],
+                    name=text(series.series, 36) + (", as logged" if dotted else ""),
+                    meta=number,
+                    mode="lines+markers",
+                    line={"color": SERIES[number % len(SERIES)], "dash": "dot" if dotted else None},
+                    marker={"size": 9, "symbol": f"{symbol}-open" if dotted else symbol},
+                    hovertemplate="%{x} GPUs: %{y:.4~g} (%{customdata})",
+                )
+        return figure
+
+    def chart(
+        self, name: str, figure: go.Figure, title: str, axis: Mapping[str, object], *columns: str
+    ) -> Chart | None:
+        if not any(trace.name != "Ideal" for trace in figure.data):
+            return None
+        gpus = [count for trace in figure.data for count in trace.x]
+        figure.update_layout(xaxis=log2_axis(gpus), yaxis=axis, showlegend=True)
+        height = 380 + 18 * min(len(figure.data) // 2, 8)
+        return Chart(
+            name,
+            finish(figure, title, self.subtitle, height, narrow=True),
+            self.table.select("series", "gpus", *columns),
+        )
+
+    def speedup(self) -> Chart | None:
+        if not any(point.speedup for series in self.all for point in series.points[1:]):
+            return None
+        figure = self.lines(lambda point: point.speedup)
+        spans = {(trace.x[0], trace.x[-1]) for trace in figure.data}
+        for number, (first, last) in enumerate(sorted(spans)):
+            figure.add_scatter(x=[first, last], y=[1, last / first], showlegend=not number, **_IDEAL)
+        most = max(last // first for first, last in spans)
+        axis = log2_axis([2**power for power in range(most.bit_length())], "Speed-up over the smallest run (times)")
+        return self.chart(
+            "speedup", figure, self.all[0].headline() if len(self.all) == 1 else "Speed-up", axis, "speedup"
+        )
+
+    def efficiency(self) -> Chart | None:
+        if not any(point.efficiency for series in self.all for point in series.points[1:]):
+            return None
+        figure, gpus = self.lines(lambda point: point.efficiency, 100), self.table["gpus"]
+        figure.add_scatter(x=[gpus.min(), gpus.max()], y=[100, 100], **_IDEAL)
+        drop = self.all[0].steepest_drop() if len(self.all) == 1 else None
+        title = f"Efficiency falls most from {drop[0].gpus} to {drop[1].gpus} GPUs" if drop else "Efficiency"
+        return self.chart("efficiency", figure, title, {"title": "Efficiency (%)", "rangemode": "tozero"}, "efficiency")
+
+    def times(self, forecast: Forecast | None) -> Chart | None:
+        unit, factor = display_unit("s", max(self.table["time_s"].drop_nulls(), default=1))
+        figure = self.lines(lambda point: point.time_s, factor)
+        for number, trace in enumerate(figure.data):
+            points = [point for point in self.all[trace.meta].points if point.time_s is not None]
+            above, below = (
+                [abs((getattr(p, end) or p.time_s or 0) - (p.time_s or 0)) * factor for p in points]
+                for end in ("slowest_s", "fastest_s")
+            )
+            trace.error_y = {"array": above, "arrayminus": below, "thickness": 1}
+            if len(ideal := [(p.gpus, p.ideal_s * factor) for p in points if p.ideal_s]) > 1:
+                figure.add_scatter(x=[x for x, _ in ideal], y=[y for _, y in ideal], showlegend=not number, **_IDEAL)
+        if forecast and figure.data:
+            marker = {"color": RED, "size": 13, "symbol": "star-open"}
+            figure.add_scatter(
+                x=[forecast[0]], y=[forecast[1] * factor], name="Forecast (modelled)", mode="markers", marker=marker
+            )
+        values = [y for trace in figure.data for y in trace.y if y > 0]
+        scale = (
+            {"type": "log", "dtick": "D2", "minorloglabels": "complete"}
+            if values and max(values) > 5 * min(values)
+            else {"rangemode": "tozero"}
+        )
+        axis = {"title": f"Iteration time ({unit})", **scale}
+        title = "Iteration time, with its 10th to 90th percentile"
+        return self.chart("time", figure, title, axis, "time_s", "time_basis", "ideal_s", "fastest_s", "slowest_s")
+
+    def figure(self, name: str, title: str, label: str, factor: float) -> Chart | None:
+        figure = self.lines(_figure(name), factor)
+        return self.chart(name, figure, title, {"title": label, "rangemode": "tozero"}, name)
+
+    def mfu(self) -> Chart | None:
+        for name, label, factor in (("mfu", "MFU (%)", 100), ("tflops_per_gpu", "TFLOP/s per GPU", 1)):
+            figure = self.lines(_figure(name), factor)
+            title = (
+                f"{label.split(' (')[0]} by one formula"
+                if figure.data
+                else f"{label.split(' (')[0]}, by each log's own count"
+            )
+            logged = self.lines(_figure(f"logged_{name}"), factor, dotted=True)
+            if figure.add_traces(logged.data).data:
+                return self.chart(name, figure, title, {"title": label, "rangemode": "tozero"}, name, f"logged_{name}")
+        return None
+
+    def split(self) -> Chart | None:
+        columns = {
+            "compute_s": "Compute",
+            "exposed_comm_s": "Waiting for a transfer or a peer",
+            "idle_s": "Idle or other",
+        }
+        table = self.table.filter(pl.col("compute_s").is_not_null() & pl.col("exposed_comm_s").is_not_null())
+        if not table.height:
+            return None
+        several = table["series"].n_unique() > 1
+        x = [
+            f"{gpus} · {text(series, 24)}" if several else str(gpus)
+            for series, gpus in table.select("series", "gpus").rows()
+        ]
+        figure = go.Figure()
+        for column, part in columns.items():
+            figure.add_bar(
+                x=x,
+                y=table[column] / table["time_s"] * 100,
+                name=part,
+                marker_color=PARTS[part],
+                hovertemplate="%{y:.1f}%",
+            )
+        figure.update_layout(
+            barmode="stack", xaxis={"title": "GPUs", "type": "category"}, yaxis_title="Share of an iteration (%)"
+        )
+        figure = finish(figure, "Compute and communication at each size", self.subtitle, 398, narrow=True)
+        return Chart("split", figure, table.select("series", "gpus", "time_s", *columns))

@@ -1,0 +1,1 @@
+"""What each `ringprof` command does with its arguments."""

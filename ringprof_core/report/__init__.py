@@ -1,0 +1,1 @@
+"""What leaves the app: the HTML review and the Chrome trace."""

@@ -1,0 +1,73 @@
+"""A run's timeline as a Chrome trace, which ui.perfetto.dev opens."""
+
+import json
+
+import polars as pl
+
+from ringprof_core.analysis.course import iteration_times
+from ringprof_core.analysis.timeline import build_timeline
+from ringprof_core.model import Run
+
+MOST_EVENTS = 1_000_000
+
+
+def chrome_trace(run: Run, iteration: int | None) -> bytes:
+    """One iteration of every rank; or, where the log has no ranks, every iteration of the job."""
+    per_rank = max((run.steps or 1) * 8, 1)
+    ranks = tuple(run.ranks["rank"].head(max(MOST_EVENTS // per_rank, 1)))
+    line = build_timeline(run, iteration, ranks) if iteration is not None and ranks else None
+    if line is not None:
+        spans, basis = line.spans, line.basis
+    else:
+        basis = "Logged iteration times, laid end to end."
+        spans = iteration_times(run).select(
+            rank=-1,
+            lane=pl.lit("iteration"),
+            name=pl.col("iteration").cast(pl.String),
+            step=None,
+            start=pl.col("time_s").cum_sum() - pl.col("time_s"),
+            end=pl.col("time_s").cum_sum(),
+            critical=False,
+        )
+    events: list[dict[str, object]] = []
+    tracks: dict[tuple[int, str], list[tuple[int, int]]] = {}  # each track's id and the nanosecond it is free from
+    count = 0
+    for rank, lane, name, step, start, end, critical in spans.sort("start").iter_rows():
+        begin, finish = round(start * 1e9), round(end * 1e9)
+        own = tracks.setdefault((rank, lane), [])
+        # Slices of one track must nest, so streams that overlap get a track each.
+        at = next((at for at, (_, free) in enumerate(own) if free <= begin + 1), len(own))
+        if at == len(own):
+            count += 1
+            own.append((2**21 + count, 0))
+            events.append(
+                {"ph": "M", "name": "thread_name", "pid": rank + 2, "tid": own[at][0], "args": {"name": lane}}
+            )
+        track, begin = own[at][0], max(begin, own[at][1])
+        own[at] = track, max(finish, begin)
+        title = " ".join(
+            str(part) for part in (name, lane if step is not None or not name else None, step) if part is not None
+        )
+        times = {"ts": begin / 1000, "dur": max(finish - begin, 0) / 1000}
+        events.append(
+            {
+                "ph": "X",
+                "name": title,
+                "cat": lane,
+                "pid": rank + 2,
+                "tid": track,
+                **times,
+                "args": {"critical": critical},
+            }
+        )
+    for rank in sorted({rank for rank, _ in tracks}):
+        events.append(
+            {
+                "ph": "M",
+                "name": "process_name",
+                "pid": rank + 2,
+                "args": {"name": f"rank {rank}" if rank >= 0 else "job"},
+            }
+        )
+    about = {"run": run.name, "basis": basis, "ranks": f"{len(ranks)} of {run.ranks.height}"}
+    return json.dumps({"traceEvents": events, "displayTimeUnit": "ms", "otherData": about}).encode()
