@@ -1,0 +1,33 @@
+"""The dashboard's entry point: `ringprof serve`, or `streamlit run app.py`."""
+
+import streamlit as st
+from starlette.middleware import Middleware
+
+from ringprof_core.ui.frame import run_page
+from ringprof_core.ui.upload_guard import UploadGuard
+
+PAGES = {
+    "overview": "dashboard",
+    "heatmaps": "grid_on",
+    "timeline": "view_timeline",
+    "scaling": "trending_up",
+    "diagnose": "troubleshoot",
+    "compare": "compare_arrows",
+    "report": "description",
+}
+
+
+def main() -> None:
+    st.set_page_config(page_title="ringprof", page_icon="⏱️", layout="wide")
+    pages = [
+        st.Page(f"pages/{name}.py", title=name.title(), icon=f":material/{icon}:", default=name == "overview")
+        for name, icon in PAGES.items()
+    ]
+    run_page(st.navigation(pages))
+
+
+# A callable, because with a script the first visit to a page's own address would skip this file.
+app = st.App(main, middleware=[Middleware(UploadGuard)])
+
+if __name__ == "__main__":
+    main()

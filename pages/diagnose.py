@@ -1,0 +1,40 @@
+"""What is wrong, what does it cost, and what if I fixed it?"""
+
+import streamlit as st
+
+from ringprof_core import diagnose, summarize
+from ringprof_core.analysis.summary import caveats
+from ringprof_core.ui import choices, facts_editor, mfu_panel, show
+from ringprof_core.ui.findings import finding_cards
+from ringprof_core.ui.frame import current_run
+from ringprof_core.ui.sessions import workspace
+from ringprof_core.ui.whatif_panel import what_if_panel
+from ringprof_core.units import percent, seconds
+
+st.title("What is wrong, and what would a fix gain?")
+tabs = {"findings": "Findings", "whatif": "What if", "mfu": "MFU", "calculator": "MFU calculator"}
+tab = choices.switch("View", "tab", tabs, "findings" if workspace().runs else "calculator")
+if tab == "calculator":
+    mfu_panel.calculator()
+    st.stop()
+
+run = current_run()
+show.caption(" ".join([f"{run.name}.", *caveats(run)]))
+facts_editor.ask_bandwidth([run])
+if tab == "mfu":
+    mfu_panel.run_mfu(run)
+elif tab == "whatif":
+    what_if_panel(run)
+else:
+    diagnosis, time_s = diagnose(run), summarize(run).time_s
+    finding_cards(run, diagnosis.findings)
+    if not diagnosis.findings:
+        st.info("No findings in what this log can show.")
+    if diagnosis.gain_s and time_s and diagnosis.findings[1:]:
+        gain = f"{seconds(diagnosis.gain_s)} an iteration ({percent(diagnosis.gain_s / time_s)}, modelled)"
+        st.success(f"Fixing the ring's faults together gains {gain}.")
+    lists = {"Checked": diagnosis.checked, "What this log cannot show": diagnosis.not_checked}
+    for place, (title, lines) in zip(st.columns(2), (entry for entry in lists.items() if entry[1]), strict=False):
+        with place:
+            st.subheader(title)
+            show.bullets(lines)

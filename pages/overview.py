@@ -1,0 +1,79 @@
+"""What did I load, and what should I know?"""
+
+import polars as pl
+import streamlit as st
+
+from ringprof_core import diagnose
+from ringprof_core.analysis.summary import caveats
+from ringprof_core.bundle import write_bundle
+from ringprof_core.charts import overview
+from ringprof_core.export import in_memory, write_csv
+from ringprof_core.ui import facts_editor, figures, loader, show
+from ringprof_core.ui.findings import finding_cards
+from ringprof_core.ui.frame import current_run
+from ringprof_core.ui.sessions import workspace
+
+runs = workspace().runs
+if not runs:
+    st.title("Where did the time go?")
+    st.write(
+        "ringprof reads the logs of a multi-GPU training job and shows which rank is slow at which step, what "
+        "overlaps with what, how the job scales, and what a fix would gain. It reads ring-attention logs, PyTorch "
+        "profiler traces, Megatron, Composer, DeePMD-kit and torchtitan logs, and tables."
+    )
+    loader.load_panel()
+    st.subheader("Or start from a question")
+    loader.example_cards()
+    st.stop()
+
+run = current_run()
+st.title("Overview")
+with st.expander("Load your logs, a Hub dataset or another example", icon=":material/upload:"):
+    loader.load_panel()
+    loader.example_cards()
+show.caption(" ".join([f"{run.name} ({run.format}).", *caveats(run)]))
+for note in run.notes:
+    if note.warning:
+        show.warning(str(note))
+figures.headline(run)
+facts_editor.ask_gpu_counts([run])
+facts_editor.ask_bandwidth([run])
+
+diagnosis = diagnose(run)
+finding_cards(run, diagnosis.findings[:3])
+if not diagnosis.findings:
+    show.info(
+        " ".join(
+            ["No findings in what this log can show.", *(f"Not checked: {line}" for line in diagnosis.not_checked[:2])]
+        )
+    )
+st.page_link(
+    "pages/diagnose.py",
+    label="All findings, what was checked, and what a fix would gain",
+    icon=":material/troubleshoot:",
+)
+
+show.chart(overview.split_chart(run))
+figures.bandwidth_table(run)
+show.chart(overview.collectives_chart(run))
+if run.iterations.height > 1:
+    show.chart(overview.course_chart(run))
+if run.kernels.height:
+    st.subheader("Top kernels", help="Time and calls are summed over all ranks and steps.")
+    show.table(run.kernels.head(50), "kernels")
+
+st.subheader("Runs")
+figures.runs_table(runs)
+with st.expander("Facts: GPU count, GPU model, layout"):
+    facts_editor.facts_form(run, facts_editor.HARDWARE, "hardware")
+with st.expander("Metric roles"):
+    facts_editor.roles_form(run)
+if run.notes:
+    with st.expander(f"Notes, and lines that were not understood ({len(run.notes):,})"):
+        notes = [(note.file, note.line, "not understood" if note.unread else "note", note.text) for note in run.notes]
+        show.table(
+            pl.DataFrame(notes, schema={"file": str, "line": int, "kind": str, "text": str}, orient="row"), "notes"
+        )
+with st.container(horizontal=True):
+    show.download("All samples as CSV", lambda: in_memory(write_csv, runs), "samples.csv")
+    show.download("Bundle (Parquet)", lambda: in_memory(write_bundle, runs), "runs.parquet")

@@ -1,0 +1,1 @@
+"""Streamlit state and shared widgets: the only Streamlit in the package."""

@@ -1,0 +1,94 @@
+"""A run's headline figures, and the table of all runs."""
+
+from collections.abc import Sequence
+
+import polars as pl
+import streamlit as st
+
+from ringprof_core.analysis.overlap import bandwidth_needs
+from ringprof_core.analysis.summary import summarize
+from ringprof_core.glossary import explain
+from ringprof_core.gpus import find_gpu
+from ringprof_core.model import Run
+from ringprof_core.plaintext import markdown
+from ringprof_core.ui import show
+from ringprof_core.units import UNKNOWN, amount, count, number, percent, seconds
+
+
+def tile(label: str, value: str | None, under: str | None = None, help: str | None = None) -> None:
+    """An unknown value is a dash with its reason, never a zero."""
+    under = markdown((under or "") if value else under or UNKNOWN) or None
+    st.metric(
+        label, value or "–", under, delta_color="off", delta_arrow="off", help=help, border=True, height="stretch"
+    )
+
+
+def headline(run: Run) -> None:
+    s, places = summarize(run), st.columns(5)
+    with places[0]:
+        tile("Iteration", (s.time_s and seconds(s.time_s)) or None, s.time_basis, explain("Iteration", "Time basis"))
+    with places[1]:
+        tile(
+            "GPUs",
+            f"{s.gpus:,}" if s.gpus else None,
+            f"{count(s.ranks, 'rank')} logged" if s.ranks else None,
+            explain("Rank"),
+        )
+    with places[2]:
+        share = None if s.exposed_comm_s is None or not s.time_s else percent(s.exposed_comm_s / s.time_s)
+        tile("Exposed comm.", share, share and seconds(s.exposed_comm_s), explain("Exposed communication"))
+    with places[3]:
+        if s.tokens_per_s_per_gpu:
+            tile("Tokens/s", number(s.tokens_per_s_per_gpu), "per GPU")
+        else:
+            tile("Sent", amount(s.sent_bytes, "B") if s.sent_bytes else None, "per GPU" if s.sent_bytes else None)
+    with places[4]:
+        lacks = "needs the GPU" if s.tflops_per_gpu else "needs a shape"
+        under = (
+            lacks if not s.mfu else "as logged" if s.flops_basis == "logged" else f"{number(s.tflops_per_gpu)} TFLOP/s"
+        )
+        tile("MFU", percent(s.mfu) if s.mfu else None, under, explain("MFU") + " Give the shape on the Diagnose page.")
+
+
+def bandwidth_table(run: Run) -> None:
+    needs = [need for need in bandwidth_needs(run) if need.bytes or need.compute_s]
+    if not needs:
+        return
+    st.subheader("Bandwidth needed to hide the transfers", help=explain("Step", "Hidden transfer", "KV and dKV"))
+    rows = [
+        {
+            "Pass": need.phase,
+            "Compute a step": seconds(need.compute_s),
+            "Bytes a step": amount(need.bytes, "B"),
+            "Needed (GB/s)": number(need.needed and need.needed / 1e9),
+            "Reached (GB/s)": number(need.reached and need.reached / 1e9)
+            + " (modelled)" * bool(run.facts.bandwidth and need.reached),
+        }
+        for need in needs
+    ]
+    show.table(pl.DataFrame(rows))
+    if gpu := find_gpu(run.facts.gpu_model):
+        show.caption(
+            f"The {gpu.name}'s {gpu.link} carries at most {gpu.link_gbps:g} GB/s in one direction, inside a node."
+        )
+
+
+def runs_table(runs: Sequence[Run]) -> None:
+    rows = [
+        {
+            "Run": s.name,
+            "Format": s.format,
+            "GPUs": s.gpus,
+            "GPU": s.gpu_model,
+            "Ranks logged": s.ranks,
+            "Iterations": s.iterations,
+            "Time (s)": s.time_s,
+            "Basis": s.time_basis,
+        }
+        for s in map(summarize, runs)
+    ]
+    show.table(
+        pl.DataFrame(rows, infer_schema_length=None),
+        "runs",
+        **{"Time (s)": st.column_config.NumberColumn(format="%.4g")},
+    )

@@ -1,0 +1,38 @@
+"""Streamlit limits each uploaded file but not their sum, and holds them all in memory. This limits the sum."""
+
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+from streamlit.runtime import Runtime
+
+from ringprof_core.errors import LimitError
+from ringprof_core.limits import Limits
+
+
+class UploadGuard:
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+        self.arriving: list[tuple[str, int]] = []  # session, bytes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "PUT" or "/_stcore/upload_file/" not in scope["path"]:
+            await self.app(scope, receive, send)
+            return
+        limits, length = Limits.current(), dict(scope["headers"]).get(b"content-length", b"")
+        # An upload that does not declare its length could be of the largest size.
+        upload = scope["path"].split("/")[-2], int(length) if length.isdigit() else limits.upload_mb * 2**20
+        stored = getattr(Runtime.instance().uploaded_file_mgr, "file_storage", {})
+        held = [(session, len(file.data)) for session, files in list(stored.items()) for file in list(files.values())]
+        held += [*self.arriving, upload]
+        own = [size for session, size in held if session == upload[0]]
+        try:
+            limits.check("upload_mb", sum(own), "This upload", "the size")
+            limits.check("files", len(own), "This upload", "the number of files")
+            limits.check("server_mb", sum(size for _, size in held), "This upload", "the size of all visitors' uploads")
+        except LimitError as error:
+            await PlainTextResponse(str(error), status_code=413)(scope, receive, send)
+            return
+        self.arriving.append(upload)
+        try:
+            await self.app(scope, receive, send)
+        finally:
+            self.arriving.remove(upload)

@@ -1,0 +1,44 @@
+"""Choosing which slice of a run to look at."""
+
+import streamlit as st
+
+from ringprof_core.analysis.heat import Across, View, default_view, metric_phases
+from ringprof_core.analysis.timeline import typical_iteration
+from ringprof_core.glossary import explain
+from ringprof_core.model import Run
+from ringprof_core.ui import choices
+
+_MOST_LISTED = 2000
+
+
+def choose_metric(run: Run, first: View) -> tuple[View, bool]:
+    """The metric and phase, in two columns, and whether the metric has steps."""
+    available, (left, right) = metric_phases(run), st.columns(2)
+    with left:
+        metric = choices.select("Metric", "metric", list(available), first.metric)
+    view, (phases, has_steps) = default_view(run, metric) or first, available[metric]
+    with right:
+        phase = choices.select("Phase", "phase", [*phases, None], view.phase, lambda phase: phase or "all, summed")
+    return View(metric, phase, across=view.across), has_steps
+
+
+def choose_across(has_steps: bool) -> Across:
+    options = {"step": "Steps", "iteration": "Iterations"}
+    return (
+        "step"
+        if has_steps and choices.switch("Across", "across", options, "step", explain("Step", "Iteration")) == "step"
+        else "iteration"
+    )
+
+
+def choose_iteration(run: Run, allow_median: bool) -> int | None:
+    numbers: list[int | None] = run.iterations["iteration"].head(_MOST_LISTED).to_list()
+    partial = set(run.iterations.filter("partial")["iteration"])
+    default = None if allow_median else typical_iteration(run)
+    return choices.select(
+        "Iteration",
+        "iteration",
+        numbers if default in numbers else [default, *numbers],
+        default,
+        lambda number: "median of all" if number is None else f"{number}{' (cut off)' * (number in partial)}",
+    )

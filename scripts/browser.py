@@ -1,0 +1,129 @@
+"""The real app in Chromium: shared by the browser tests, the benchmarks and the screenshots."""
+
+import base64
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from playwright.sync_api import Browser, Page, sync_playwright
+
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+_SETTLED = """() => {
+  const app = document.querySelector('[data-testid=stApp]');
+  const drawn = [...document.querySelectorAll('[data-testid=stPlotlyChart]')].every(c => c.querySelector('.main-svg'));
+  const ready = app?.dataset.testScriptState === 'notRunning' && document.querySelector('h1') && drawn
+    && !document.querySelector('[data-stale=true], [data-testid=stSkeleton], [data-testid=stFileChipIconSpinner]');
+  if (!ready) window.readySince = 0; else window.readySince ||= performance.now();
+  return ready && performance.now() - window.readySince > 300;
+}"""
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    pid: int
+    log: Path
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+@contextmanager
+def serving(
+    *arguments: str,
+    env: Mapping[str, str] | None = None,
+    command: Sequence[str] = (sys.executable, "-m", "ringprof_core", "serve"),
+    port_flag: str = "--port",
+    cwd: Path | None = None,
+) -> Iterator[Server]:
+    port = free_port()
+    with tempfile.NamedTemporaryFile(suffix=".log") as log:
+        environment = {**os.environ, "STREAMLIT_SERVER_HEADLESS": "true", **(env or {})}
+        process = subprocess.Popen(
+            [*command, *arguments, f"{port_flag}={port}"], env=environment, stdout=log, stderr=log, cwd=cwd
+        )
+        try:
+            deadline = time.monotonic() + 120
+            while not _listens(port):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"The server did not start:\n{Path(log.name).read_text()}")
+                time.sleep(0.1)
+            yield Server(f"http://127.0.0.1:{port}", process.pid, Path(log.name))
+        finally:
+            process.kill()
+            process.wait()
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def chromium() -> Iterator[Browser]:
+    """CHROMIUM, else one on the PATH, else Playwright's own."""
+    found = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=found, args=_QUIET) as browser:
+        yield browser
+
+
+def visit(browser: Browser, url: str, **context: Any) -> Page:
+    """A new visitor: nothing is shared with earlier pages."""
+    page = browser.new_context(**{"viewport": {"width": 1366, "height": 900}, **context}).new_page()
+    page.set_default_timeout(90_000)
+    page.goto(url)
+    return settle(page)
+
+
+def settle(page: Page) -> Page:
+    page.evaluate("window.readySince = 0")
+    page.wait_for_function(_SETTLED, polling=20)
+    return page
+
+
+def go_to(page: Page, name: str) -> Page:
+    page.get_by_test_id("stSidebarNav").get_by_role("link", name=name).click()
+    return settle(page)
+
+
+def press(page: Page, name: str) -> Page:
+    page.get_by_role("button", name=name).or_(page.get_by_role("radio", name=name)).locator(
+        "visible=true"
+    ).first.click()
+    return settle(page)
+
+
+def upload(page: Page, *files: Path) -> Page:
+    field = page.get_by_test_id("stSidebar").locator("input[type=file]")
+    field.evaluate("field => field.dataset.used = 'yes'")
+    field.set_input_files(list(files))
+    page.locator("input[data-used]").wait_for(state="detached")  # the widget is replaced once the files are read
+    return settle(page)
+
+
+def traces(page: Page, chart: str) -> list[dict[str, Any]]:
+    """What a chart plots, with arrays decoded."""
+    plot = page.locator(f".st-key-chart_{chart} .js-plotly-plot, .chart[data-name={chart}]").first
+    data = plot.evaluate(
+        "plot => JSON.parse(JSON.stringify(plot.data, (key, value) => key == '_inputArray' ? undefined : value))"
+    )
+    return [{key: _decoded(value) for key, value in trace.items()} for trace in data]
+
+
+def _decoded(value: Any) -> Any:
+    if not (isinstance(value, dict) and "bdata" in value):
+        return value
+    array = np.frombuffer(base64.b64decode(value["bdata"]), value["dtype"])
+    return array.reshape([int(size) for size in value["shape"].split(",")]) if "shape" in value else array
