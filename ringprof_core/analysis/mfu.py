@@ -86,8 +86,9 @@ def usable_time(run: Run) -> float | None:
 
 def tokens_per_iteration(run: Run) -> float | None:
     facts = run.facts
-    stated = float(facts.batch * facts.seq_len) if facts.batch and facts.seq_len else None
     rate, time_s = _logged_rate(run), usable_time(run)
+    batch = facts.batch or round((logged(run, "samples_per_s") or 0) * (time_s or 0))
+    stated = float(batch * facts.seq_len) if batch and facts.seq_len else None
     return median_of(run.iterations["tokens"]) or (rate * time_s if rate and time_s else stated)
 
 

@@ -18,7 +18,7 @@ from ringprof_core.readers.records import (
 )
 from ringprof_core.sources import File
 
-_STEP = re.compile(r"(?<!validate )step:\s*(\d{1,12})\s+loss:.*\b[tw]ps:")
+_STEP = re.compile(r"(?<!validate )step:\s*(\d{1,12})\s+loss:.*\b[tw]ps:\s*[\d,.]*\d\s")
 _WANTED = (
     r"step:.*[tw]ps:|device mesh|batch size|tokens per train step|Peak FLOPS|capacity:|total parameters|dim|"
     r"n_layers|(?i:float8)"

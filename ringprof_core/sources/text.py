@@ -63,7 +63,7 @@ def clean(data: bytes) -> bytes:
         *broken, rest = _NULS.split(data)
         data = b"".join(piece if piece.endswith(b"\n") else without_last_number(piece) + b"\n" for piece in broken)
         data += rest
-    return valid_utf8(data)
+    return data if data.isascii() else valid_utf8(data).replace("\xa0".encode(), b" ")  # chat windows' spaces
 
 
 def without_last_number(text: bytes) -> bytes:

@@ -40,11 +40,13 @@ def unpack(blob: Blob, budget: Budget) -> Iterator[File | InputError]:
 class _Unpacker:
     def __init__(self, blob: Blob, budget: Budget) -> None:
         self.blob, self.budget, self.limits = blob, budget, budget.limits
-        self.packed, self.unpacked = max(blob.size(), 1), 0
+        self.outermost: Stream | None = None
+        self.unpacked = 0
 
     def files(self, name: str, handle: IO[bytes], depth: int, layers: int = 0) -> Iterator[File | InputError]:
         self.limits.check("nesting", max(depth, layers), name, "the nesting of archives")
         stream = Stream(handle, name)
+        self.outermost = self.outermost or stream
         try:
             head = stream.peek(512)
             if (inner := _decompressed(head, stream)) is not None:
@@ -79,8 +81,8 @@ class _Unpacker:
 
     def _check_growth(self, unpacked: int, name: str) -> None:
         self.limits.check("unpacked_mb", unpacked, name, "the unpacked size")
-        if unpacked > _RATIO_FREE_BYTES:
-            self.limits.check("compression_ratio", unpacked / self.packed, name, "the compression ratio")
+        if unpacked > _RATIO_FREE_BYTES and self.outermost:
+            self.limits.check("compression_ratio", unpacked / self.outermost.size, name, "the compression ratio")
 
     def _zip(self, name: str, stream: Stream, depth: int) -> Iterator[File | InputError]:
         with tempfile.TemporaryFile() as spool:  # a zip's index is at its end

@@ -32,8 +32,8 @@ def diagnose(run: Run) -> Diagnosis:
             if not any(stalled.values()) and not health.is_causal and (table := rank_compute(run)):
                 work_imbalance(run, table, np.zeros_like(table.ranks), time_s, diagnosis)
         diagnose_course(run, stalled, diagnosis)
-    timers = dict(impossible_timers(run))
-    diagnosis.findings += [finding(run, "bad_timer", text, None, metric=name) for name, text in timers.items()]
+    if timers := impossible_timers(run):
+        diagnosis.findings.append(finding(run, "bad_timer", " ".join(timers.values()), None, metric=next(iter(timers))))
     if health and health.grid.waits_implausible:
         diagnosis.findings.append(finding(run, "bad_timer", WAITS_IMPLAUSIBLE, None))
     diagnosis.findings += [finding(run, "wrong_mfu", text, None) for text in mfu_warnings(run)]

@@ -26,6 +26,7 @@ def diagnose_ring(run: Run, health: Health, time_s: float, diagnosis: Diagnosis)
         *stalls(run, health, time_s),
         *ring_faults.slow_gpus(run, health),
         *ring_faults.comm_bound(run, health),
+        *ring_faults.slow_network(run, health),
         *ring_faults.slow_links(run, health),
         *ring_faults.causal_imbalance(run, health),
     ]

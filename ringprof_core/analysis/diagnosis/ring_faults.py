@@ -51,9 +51,22 @@ def slow_gpus(run: Run, health: Health) -> Iterator[Fault]:
         yield Fault("slow_node" if is_node else "slow_gpu", text, health.fix_ranks(chosen), details, if_free=text)
 
 
+def _link_metric(run: Run) -> str | None:
+    return first_of(trusted_transfer_metrics(run) or metric_names(run, "wait"))
+
+
+def slow_network(run: Run, health: Health) -> Iterator[Fault]:
+    if health.network_is_slow:
+        chosen, inside = health.between_nodes, ~health.between_nodes
+        comparison, hides = _compared(health, chosen & ~health.links.slow, inside & ~health.links.slow)
+        text = f"All {chosen.sum()} links between nodes take {comparison}."
+        undo = health.fix_links(chosen & ~health.links.slow, like=inside)
+        note = f"{text} They hide behind compute."
+        yield Fault("slow_network", text, undo, {"metric": _link_metric(run)}, np.inf if hides else LEAST_SHARE, note)
+
+
 def slow_links(run: Run, health: Health) -> Iterator[Fault]:
-    grid, ring = health.grid, health.grid.ring
-    metric = first_of(trusted_transfer_metrics(run) or metric_names(run, "wait"))
+    ring, metric = health.grid.ring, _link_metric(run)
     slow = sorted(np.flatnonzero(health.links.slow), key=lambda at: -health.links.score[at])
     for at in slow[:MOST_OF_A_KIND]:
         chosen = np.arange(len(ring.ranks)) == at
@@ -72,13 +85,6 @@ def slow_links(run: Run, health: Health) -> Iterator[Fault]:
         senders = tuple(ring.ranks[chosen].tolist())
         text = f"The links out of {rank_list(senders)} take {_compared(health, chosen, ~health.links.slow)[0]}."
         yield Fault("slow_link", text, health.fix_links(chosen), {"ranks": senders, "metric": metric})
-    if health.network_is_slow and grid.transfers:
-        chosen, inside = health.between_nodes, ~health.between_nodes
-        comparison, hides = _compared(health, chosen & ~health.links.slow, inside & ~health.links.slow)
-        text = f"All {chosen.sum()} links between nodes take {comparison}."
-        undo = health.fix_links(chosen & ~health.links.slow, like=inside)
-        note = f"{text} They hide behind compute."
-        yield Fault("slow_network", text, undo, {"metric": metric}, np.inf if hides else LEAST_SHARE, note)
 
 
 def _need_on(one: Pass, health: Health, links: Bools) -> Need:

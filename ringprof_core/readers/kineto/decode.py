@@ -23,11 +23,12 @@ class Event(msgspec.Struct, gc=False):
 _EVENTS = msgspec.json.Decoder(list[Event], strict=False)  # not strict: some exporters write numbers as text
 _START = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BETWEEN = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|ts|dur|pid|tid|args)")')
-_END = re.compile(rb'\}\s*,?\s*\](?=\s*(?:,\s*"\w+"\s*:|\}\s*$|$))')
+_END = re.compile(rb'\}\s*,?\s*\](?=\s*(?:,\s*"\w+"\s*:|,?\s*\}[\s`]*$|$))')
 _REPAIRS = [
     (re.compile(rb"[\x00-\x1f]"), b" "),
     (re.compile(rb'(\\["\\/]|\\u[0-9a-fA-F]{4})|\\'), lambda match: match[1] or b"/"),
     (re.compile(rb'(?<=":)\s*(?:-?inf(?:inity)?|-?nan|N/A)(?=\s*[,}])', re.IGNORECASE), b"null"),
+    (re.compile(rb",(?=\s*[}\]])"), b""),
 ]
 
 
@@ -43,7 +44,7 @@ class Trace:
         for piece in file.pieces():
             held += piece
             if not started and (start := _START.search(held)):
-                self._read_header(held[: start.end()] + b"]}")
+                self._read_header(held[held.find(b"{") : start.end()] + b"]}")
                 held, started = held[start.end() :], True
             if started and (cut := _last_boundary(held, len(piece))):
                 yield self._decode(held[: cut.start() + 1])
@@ -55,7 +56,7 @@ class Trace:
             raise InputError(f"{file.name} {cause}. Record it again with torch.profiler.profile.")
         end = _END.search(held)
         if end:
-            self._read_header(b'{"traceEvents":[]' + held[end.end() :])
+            self._read_header(b'{"traceEvents":[]' + held[end.end() : held.rfind(b"}") + 1])
         elif not held.lstrip().startswith(b"]"):
             file.note("The trace is cut off; its whole events were read.")
         yield self._decode(held[: end.start() + 1] if end else held[: held.rfind(b"}") + 1])

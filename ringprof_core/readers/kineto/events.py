@@ -87,6 +87,14 @@ class Events:
                 calls.append((event.ts, event.dur, event.name))
 
 
+def whole_number(value: object) -> int | None:
+    """Some exporters write 8 as "8" or 8.0."""
+    try:
+        return msgspec.convert(value, int, strict=False)
+    except msgspec.ValidationError:
+        return None
+
+
 def collective_in(text: str) -> str | None:
     letters = re.sub("[^a-z]", "", text.lower())
     return next((name for word, name in _COLLECTIVES.items() if word in letters), None)
@@ -105,7 +113,10 @@ def _collective(event: Event) -> Collective:
         args = msgspec.json.decode(event.args, type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeError):
         args = {}
-    elements, width = args.get("In msg nelems"), _ELEMENT_BYTES.get(str(args.get("dtype")).lower(), math.nan)
-    size = elements * width if isinstance(elements, int) and 0 <= elements < 2**60 else math.nan
+    elements, width = (
+        whole_number(args.get("In msg nelems")),
+        _ELEMENT_BYTES.get(str(args.get("dtype")).lower(), math.nan),
+    )
+    size = elements * width if elements is not None and 0 <= elements < 2**60 else math.nan
     group = f"{args.get('Process Group Name', '')} {args.get('Process Group Ranks', '')}"[:80]
     return Collective(collective_in(str(args.get("Collective name", ""))), None if math.isnan(size) else size, group)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ringprof_core.errors import InputError
 from ringprof_core.readers.base import Options
 from ringprof_core.readers.kineto.decode import Trace
-from ringprof_core.readers.kineto.events import COMM, COMPUTE, COPY, Events, collective_in
+from ringprof_core.readers.kineto.events import COMM, COMPUTE, COPY, Events, collective_in, whole_number
 from ringprof_core.readers.kineto.intervals import Floats, covered
 from ringprof_core.sources import File
 from ringprof_core.spans import coarsen
@@ -180,6 +180,8 @@ def _spans(
 
 def _field(holder: Any, key: str, kind: type) -> Any:
     value = holder.get(key) if isinstance(holder, dict) else None
+    if kind is int:
+        return whole_number(value)
     return value if isinstance(value, kind) else None
 
 

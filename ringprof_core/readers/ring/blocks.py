@@ -93,7 +93,6 @@ def _gather(
 def _iterations(
     rank: Ints, key: NDArray[np.uint32], marks: Marks, dangling: bool, is_ring_like: NDArray[np.bool_], file: File
 ) -> tuple[Ints, list[Block]]:
-    marks = _without_empty_pairs(marks)
     banners = [(at, _time(mark)) for at, mark in marks if mark not in "{}"]
     starts = [at for at, _ in banners]
     opens, closes = ({at for at, mark in marks if mark == brace} for brace in "{}")
@@ -168,16 +167,6 @@ def _rounds(rank: Ints, key: NDArray[np.uint32]) -> Ints | None:
         ranked, unranked = rounds[~whole_job].max() + 1, rounds[whole_job].max() + 1
         rounds[whole_job] = rounds[whole_job].astype(np.int64) * min(ranked, unranked) // unranked
     return rounds
-
-
-def _without_empty_pairs(marks: Marks) -> Marks:
-    kept: Marks = []
-    for at, mark in marks:
-        if mark == "}" and kept[-1:] == [(at, "{")]:
-            kept.pop()
-        else:
-            kept.append((at, mark))
-    return kept
 
 
 def _interleaved(marks: Marks) -> bool:

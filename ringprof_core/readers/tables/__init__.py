@@ -3,7 +3,7 @@
 import polars as pl
 
 from ringprof_core.bundle import FOOTER_KEY, read_bundle
-from ringprof_core.errors import AmbiguousColumns
+from ringprof_core.errors import AmbiguousColumns, InputError
 from ringprof_core.model import Run
 from ringprof_core.readers.base import Options, Part, Reader
 from ringprof_core.readers.tables import delimited
@@ -13,6 +13,8 @@ from ringprof_core.readers.tables.scaling_rows import scaling_runs
 from ringprof_core.readers.tables.tidy import tidy_runs
 from ringprof_core.sources import File
 
+_DAMAGE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError, KeyError, TypeError)
+
 
 def sniff(head: str) -> bool:
     return head.startswith("PAR1") or delimited.find_header(head) is not None
@@ -21,9 +23,14 @@ def sniff(head: str) -> bool:
 def read(file: File, options: Options) -> list[Run]:
     if file.peek(4) == b"PAR1":
         data = b"".join(file.raw_pieces())
-        table = pl.read_parquet(data)
-        if footer := pl.read_parquet_metadata(data).get(FOOTER_KEY):
-            return read_bundle(table, footer, file.name, file.limits)
+        try:
+            table = pl.read_parquet(data)
+            if footer := pl.read_parquet_metadata(data).get(FOOTER_KEY):
+                return read_bundle(table, footer, file.name, file.limits)
+        except InputError:
+            raise
+        except _DAMAGE:
+            raise InputError(f"{file.name} is a damaged Parquet file. Copy it again.") from None
         cells = Cells(table, file, first_line=1, delimiter="")
     else:
         cells = delimited.read_cells(file)

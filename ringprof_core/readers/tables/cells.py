@@ -1,5 +1,7 @@
 """A table's cells as numbers, in whichever way its author writes them."""
 
+import re
+import unicodedata
 from functools import cached_property
 
 import polars as pl
@@ -26,11 +28,28 @@ class Cells:
                 ~is_header & ~is_rule & ~pl.col(texts[0]).str.starts_with("#").fill_null(False)
             ).to_series()
         self.frame, self.lines = frame.filter(keep), keep.arg_true() + first_line
+        if self.frame.height > 1 and _is_total(self.frame):
+            file.note("The last row is a total and was left out.", self.lines[-1])
+            self.frame, self.lines = self.frame[:-1], self.lines[:-1]
         if not self.frame.height:
             raise InputError(f"{file.name} is a table without rows. Add the figures under its header.")
 
     def text(self, name: str) -> pl.Series:
         return self.frame[name].cast(pl.String)
+
+    def labels(self, name: str, slips_only: bool) -> pl.Series:
+        """Spellings that differ only in case, width or a full stop become the commonest one.
+
+        With `slips_only`, a spelling that is used often stands, since it may be meant.
+        """
+        texts, usual, slips = self.text(name), dict[str, tuple[str, int]](), {}
+        for text, count in sorted(
+            texts.drop_nulls().rename("text").value_counts().rows(), key=lambda row: (-row[1], row[0])
+        ):
+            first, most = usual.setdefault(unicodedata.normalize("NFKC", text).casefold().rstrip("."), (text, count))
+            if first != text and (4 * count <= most or not slips_only):
+                slips[text] = first
+        return texts.replace(slips) if slips else texts
 
     def is_numeric(self, name: str) -> bool:
         if self.frame[name].dtype.is_numeric():
@@ -80,7 +99,13 @@ class Cells:
         return numbers.fill_nan(None).clip(upper_bound=1e18).cast(pl.Int64)
 
     def _tidied(self, name: str, rows: int | None = None) -> pl.Series:
-        cells = self.text(name)[:rows].str.to_lowercase().str.replace_all(r"[\s'’\"=]", "").str.replace("−", "-")
+        cells = (
+            self.text(name)[:rows]
+            .str.normalize("NFKC")
+            .str.to_lowercase()
+            .str.replace_all(r"[\s'’\"=]", "")
+            .str.replace("−", "-")
+        )
         return cells.replace(dict.fromkeys(_MISSING))
 
     def _comma_is_decimal_in(self, column: pl.Series) -> bool:
@@ -119,3 +144,10 @@ class Cells:
                 "The file has no final line end. If it was cut off, its last number is wrong.", self.lines[-1]
             )
         return numbers
+
+
+def _is_total(frame: pl.DataFrame) -> bool:
+    """Under a column of metrics, `total` is a metric."""
+    column = frame.to_series(0)
+    is_named_so = re.fullmatch(r"(grand )?(totals?|sum|average|mean|avg):?", str(column[-1]).lower())
+    return bool(is_named_so) and (column == column[-1]).sum() == 1 and not re.match("metric|timer", column.name.lower())

@@ -38,7 +38,9 @@ def find_header(head: str) -> Header | None:
             fits = [len(row) >= 2 and any(map(_NUMERIC.fullmatch, row)) for row in below]
             same_width = all(len(row) == len(names) for row in below)
             is_keyed = any(map(is_key_header, names))
-            if is_keyed and any(fits[:2]) and (delimiter != _GAP or same_width):
+            is_lined_up = same_width and position < 5 and not re.search(r"[\d:=]", line)
+            is_lone = len(lines) == 1 and delimiter != _GAP
+            if is_keyed and (any(fits[:2]) or is_lone) and (delimiter != _GAP or is_lined_up):
                 return Header(number, delimiter, names)
             if position < 3 and fits and all(fits) and same_width and delimiter != _GAP:
                 found.append(Header(number, delimiter, names))

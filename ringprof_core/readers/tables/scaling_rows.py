@@ -48,7 +48,7 @@ def _table(cells: Cells, columns: dict[str, str]) -> pl.DataFrame:
     for meaning, header in columns.items():
         words = words_of(header)
         if meaning in ("series", "gpu_model", "precision", "run"):
-            table = table.with_columns(cells.text(header).alias(meaning))
+            table = table.with_columns(cells.labels(header, slips_only=False).alias(meaning))
         elif meaning in (*_RATES, *_LOGGED, *_SHAPE):
             numbers = cells.numbers(header, 1e9 if meaning == "params" and re.search(r" b(illions?)?$", words) else 1.0)
             in_percent = meaning == "logged_mfu" and (numbers > 2).any()

@@ -46,7 +46,11 @@ def _long(cells: Cells, columns: dict[str, str]) -> pl.DataFrame:
         )
     for name in ("run", "phase", "metric", "unit"):
         keys = keys.with_columns(
-            **{name: with_formulas(pl.lit(cells.text(columns[name]) if name in columns else None, pl.String))}
+            **{
+                name: with_formulas(
+                    pl.lit(cells.labels(columns[name], slips_only=True) if name in columns else None, pl.String)
+                )
+            }
         )
     chosen = [columns[meaning] for meaning in ("value", "time") if meaning in columns]
     measured = chosen[:1] or [

@@ -1,0 +1,49 @@
+import pytest
+
+from ringprof_core.examples.simulator import Job, ring_log
+from scripts.browser import chromium, serving, visit
+from tests.hub import loopback_hub
+
+OWNER_TOKEN = "hf_ownerSecret"
+PAGES = ("Overview", "Heatmaps", "Timeline", "Scaling", "Diagnose", "Compare", "Report")
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def team_hub():
+    with loopback_hub() as hub:
+        jobs = {f"sweep/{n}gpu.log": ring_log(Job(ranks=n, noise=0, slow_gpus={2: 1.5})) for n in (4, 8, 16)}
+        hub.publish("team/sweep", {**jobs, "README.md": "# Card"})
+        hub.publish("team/private", {"secret.log": ring_log(Job(ranks=4))})
+        yield hub
+
+
+@pytest.fixture(scope="session")
+def space(team_hub):
+    """The app as a Space runs it, with the owner's token in its environment."""
+    with serving(env={"RINGPROF_HOSTED": "1", "HF_ENDPOINT": team_hub.url, "HF_TOKEN": OWNER_TOKEN}) as server:
+        yield server
+        log = server.log.read_text()
+        assert "Traceback" not in log, log
+        assert "Secret" not in log
+
+
+@pytest.fixture
+def visitor(browser, space):
+    yield lambda address="", **context: visit(
+        browser, address if address.startswith("http") else space.url + address, **context
+    )
+    for context in browser.contexts:
+        context.close()
+
+
+def shown(page):
+    text = page.inner_text("body")
+    assert "unexpected" not in text
+    assert not page.get_by_test_id("stException").count()
+    return text

@@ -1,0 +1,49 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from ringprof_core.cli import main
+from tests.hub import loopback_hub
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+SAMPLES = Path(os.environ.get("RINGPROF_SAMPLES", Path(__file__).parents[2] / "shared" / "data"))
+
+
+@pytest.fixture
+def samples():
+    """Real logs and their reference values, which are not ours to ship."""
+    if not SAMPLES.is_dir():
+        pytest.skip("no sample data: set RINGPROF_SAMPLES")
+    return SAMPLES
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    with loopback_hub() as server:
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.delenv("HF_TOKEN", raising=False)
+        yield server
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command, checks its exit status, and returns stdout (parsed, with --json) and stderr."""
+
+    def run(*arguments, status=0):
+        try:
+            code = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            code = stop.code
+        out, err = capsys.readouterr()
+        assert code == status, err
+        assert "unexpected" not in err
+        return json.loads(out) if "--json" in arguments and out else out, err
+
+    return run
