@@ -7,6 +7,7 @@ from ringprof_core.analysis import heat
 from ringprof_core.analysis.compare import same_job, trend
 from ringprof_core.charts.compare import trend_chart, waterfall
 from ringprof_core.charts.heatmap import heatmap
+from ringprof_core.glossary import explain
 from ringprof_core.plaintext import markdown
 from ringprof_core.ui import choices, show, views
 from ringprof_core.ui.findings import finding_cards
@@ -53,6 +54,7 @@ for title, run, findings in (
         st.subheader(title)
         finding_cards(run, findings, title)
 show.chart(waterfall(result))
+st.caption(explain("Exposed communication", "Idle").replace("\n\n", " "))
 if first := heat.default_view(new):
     view, _ = views.choose_metric(new, first)
     if difference := heat.difference(base, new, view):

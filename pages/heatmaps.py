@@ -64,7 +64,7 @@ if run.ranks.height < (run.facts.gpus or 0):
 show.caption(" ".join(notes))
 
 rank = None
-if run.ranks.height > 1:
+if run.ranks.height > 1 and len(heat.spread_by_column(run, view)) > 1:
     with st.columns(3)[0]:
         help = "Or click a rank's bar in the heatmap's margin."
         rank = choices.select(

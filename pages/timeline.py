@@ -47,7 +47,7 @@ show.download(
     help="This iteration, all ranks. Open it at ui.perfetto.dev.",
 )
 
-if first := heat.default_view(run):
+if (first := heat.default_view(run)) and (run.steps or run.iterations.height > 1):
     st.subheader("Median and spread over ranks")
     view, _ = views.choose_metric(run, first)
     show.chart(spread_lines(run, replace(view, iteration=iteration if view.across == "step" else None)))

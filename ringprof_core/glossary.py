@@ -7,6 +7,7 @@ TERMS = {
     "KV and dKV": "The keys and values that travel round the ring, and their gradients in the backward pass.",
     "Exposed communication": "Time in which a rank computes nothing because it waits for a transfer or a peer.",
     "Hidden transfer": "A transfer that runs while the rank computes, and so costs no time.",
+    "Idle": "The rest of an iteration: mostly ranks that are done, while the slowest still works.",
     "Critical path": (
         "The chain of compute and transfers that sets the iteration's length. Only a fix on it gains time."
     ),

@@ -60,6 +60,10 @@ def seconds(value: float | None) -> str:
     return amount(value, "s")
 
 
+def signed_seconds(value: float) -> str:
+    return f"{'-' if round(value, 9) < 0 else '+'}{seconds(abs(round(value, 9)))}"
+
+
 def gbps(bytes_per_s: float) -> str:
     return f"{number(bytes_per_s / 1e9)} GB/s"
 

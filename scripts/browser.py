@@ -18,13 +18,14 @@ import numpy as np
 from playwright.sync_api import Browser, Page, sync_playwright
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-_SETTLED = """() => {
+SETTLE_S = 0.3  # how long a page must stay quiet to count as drawn
+_SETTLED = """quiet => {
   const app = document.querySelector('[data-testid=stApp]');
   const drawn = [...document.querySelectorAll('[data-testid=stPlotlyChart]')].every(c => c.querySelector('.main-svg'));
   const ready = app?.dataset.testScriptState === 'notRunning' && document.querySelector('h1') && drawn
     && !document.querySelector('[data-stale=true], [data-testid=stSkeleton], [data-testid=stFileChipIconSpinner]');
   if (!ready) window.readySince = 0; else window.readySince ||= performance.now();
-  return ready && performance.now() - window.readySince > 300;
+  return ready && performance.now() - window.readySince > 1000 * quiet;
 }"""
 
 
@@ -89,7 +90,7 @@ def visit(browser: Browser, url: str, **context: Any) -> Page:
 
 def settle(page: Page) -> Page:
     page.evaluate("window.readySince = 0")
-    page.wait_for_function(_SETTLED, polling=20)
+    page.wait_for_function(_SETTLED, arg=SETTLE_S, polling=20)
     return page
 
 

@@ -83,7 +83,7 @@ def time_split(run: Run) -> pl.DataFrame:
     }
     rest = (summary.time_s or 0) - sum(seconds or 0 for seconds in parts.values())
     if summary.compute_s is not None and rest > 0.005 * (summary.time_s or 0):
-        parts["Not accounted for"] = rest
+        parts["Copies, or a later start" if run.spans.height else "Not accounted for"] = rest
     rows = [(part, seconds) for part, seconds in parts.items() if seconds is not None]
     return pl.DataFrame(rows, schema={"part": pl.String, "seconds": pl.Float64}, orient="row")
 

@@ -85,6 +85,12 @@ def summarize(run: Run) -> Summary:
     )
 
 
+def gpu_count_text(run: Run) -> str | None:
+    """A count taken from a fragment is only where the fragment ends."""
+    is_floor = run.iterations["partial"].all() and "lower bound" in run.facts.origin("gpus")
+    return f"{run.facts.gpus:,}{'+' * is_floor}" if run.facts.gpus else None
+
+
 def caveats(run: Run) -> list[str]:
     """What a reader of this run's figures has to know."""
     timed, grid, facts = timing(run), ring_grid(run), run.facts

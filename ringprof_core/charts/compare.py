@@ -5,7 +5,7 @@ import polars as pl
 
 from ringprof_core.analysis.compare import Comparison
 from ringprof_core.charts.theme import BLUE, GREY, ORANGE, Chart, finish, from_zero, text
-from ringprof_core.units import display_unit, percent, seconds
+from ringprof_core.units import display_unit, percent, seconds, signed_seconds
 
 
 def waterfall(comparison: Comparison) -> Chart:
@@ -16,12 +16,7 @@ def waterfall(comparison: Comparison) -> Chart:
             x=[text(label, 40).replace("exposed communication", "exposed<br>communication") for label, _ in rows],
             y=[value * factor for _, value in rows],
             measure=["absolute", *["relative"] * len(comparison.parts), "total"],
-            text=[
-                f"{value * factor:{'+' if 0 < at < len(rows) - 1 else ''}.3g}"
-                if abs(value) > 1e-5 * comparison.base_s
-                else "0"
-                for at, (_, value) in enumerate(rows)
-            ],
+            text=[seconds(rows[0][1]), *(signed_seconds(value) for _, value in comparison.parts), seconds(rows[-1][1])],
             textposition="outside",
             cliponaxis=False,
             increasing_marker_color=ORANGE,
@@ -33,7 +28,7 @@ def waterfall(comparison: Comparison) -> Chart:
     )
     figure.update_yaxes(title=f"Iteration time ({unit})")
     label, largest = max(comparison.parts, key=lambda part: abs(part[1]))
-    title = f"The largest part of the change is {text(label, 40)}: {'+' if largest > 0 else '−'}{seconds(abs(largest))}"
+    title = f"The largest part of the change is {text(label, 40)}: {signed_seconds(largest)}"
     title = (
         "No clear change"
         if comparison.verdict == "same"
@@ -41,7 +36,7 @@ def waterfall(comparison: Comparison) -> Chart:
         if comparison.parts[1:]
         else "These logs have no breakdown"
     )
-    subtitle = f"{text(comparison.new, 50)} against {text(comparison.base, 50)}"
+    subtitle = f"{text(comparison.new, 50)} against {text(comparison.base, 50)} · mean over ranks"
     return Chart(
         "waterfall", finish(figure, title, subtitle), pl.DataFrame(rows, schema=["part", "seconds"], orient="row")
     )
@@ -68,7 +63,12 @@ def trend_chart(trend: pl.DataFrame) -> Chart:
             hovertemplate=f"%{{customdata}}<br>%{{y:.4~g}} {unit}<extra></extra>",
         )
     )
-    figure.update_layout(xaxis={"title": "Date", "tickformat": "%a %d %b<br>%H:%M"})
+    figure.update_layout(
+        xaxis={
+            "title": "Date",
+            "tickformat": "%a %d %b" + "<br>%H:%M" * ((trend["date"][-1] - trend["date"][0]).days < 4),
+        }
+    )
     from_zero(figure, f"Iteration time ({unit})")
     steps = (times / times.shift() - 1).fill_null(0)
     at = steps.abs().arg_max() or 0

@@ -52,7 +52,7 @@ def heatmap(run: Run, heat: Heat, by_deviation: bool, baseline: Run | None = Non
             hoverongaps=False,
             colorbar={
                 "title": {
-                    "text": f"Against {against} ({off_unit})" if by_deviation else _label(view, unit),
+                    "text": f"Deviation ({off_unit})" if by_deviation else _label(view, unit),
                     "side": "right",
                 },
                 "thickness": 14,
@@ -88,7 +88,7 @@ def heatmap(run: Run, heat: Heat, by_deviation: bool, baseline: Run | None = Non
 def spread_lines(run: Run, view: View, rank: int | None = None) -> Chart | None:
     """The median over ranks with its spread, and one rank beside it."""
     table = spread_by_column(run, view)
-    if not table.height:
+    if table.height < 2:
         return None
     unit, factor = _unit(run.metrics[view.metric].unit, table["highest"].to_numpy())
     x, figure, several = table["column"].to_numpy(), go.Figure(), run.ranks.height > 1

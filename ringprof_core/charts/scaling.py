@@ -32,12 +32,10 @@ def scaling_charts(all_series: Sequence[Series], simulated: bool, forecast: Fore
     drawer = _Drawer(all_series, simulated)
     sent = [point.figures["sent_bytes"] or 0 for series in all_series for point in series.points]
     size_unit, size_factor = display_unit("B", max(sent, default=0))
+    own = [drawer.speedup(), drawer.efficiency(), drawer.times(forecast)]
+    across = [drawer.figure("tokens_per_s_per_gpu", "Throughput per GPU", "Tokens a second per GPU", 1), drawer.mfu()]
     charts = [
-        drawer.speedup(),
-        drawer.efficiency(),
-        drawer.times(forecast),
-        drawer.figure("tokens_per_s_per_gpu", "Throughput per GPU", "Tokens a second per GPU", 1),
-        drawer.mfu(),
+        *(across + own if all_series[1:] else own + across),
         drawer.split(),
         drawer.figure("sent_bytes", "Traffic per GPU", f"Sent by one GPU ({size_unit} an iteration)", size_factor),
     ]
@@ -95,7 +93,7 @@ class _Drawer:
         for number, (first, last) in enumerate(sorted(spans)):
             figure.add_scatter(x=[first, last], y=[1, last / first], showlegend=not number, **_IDEAL)
         most = max(last // first for first, last in spans)
-        axis = log2_axis([2**power for power in range(most.bit_length())], "Speed-up over the smallest run (times)")
+        axis = log2_axis([2**power for power in range(most.bit_length())], "Speed-up (times the smallest)")
         return self.chart(
             "speedup", figure, self.all[0].headline() if len(self.all) == 1 else "Speed-up", axis, "speedup"
         )

@@ -8,9 +8,9 @@ import numpy as np
 import plotly.graph_objects as go
 import polars as pl
 
+from ringprof_core.analysis.summary import gpu_count_text
 from ringprof_core.model import Run
 from ringprof_core.plaintext import one_line
-from ringprof_core.units import count
 
 # Okabe-Ito, which people with any common colour blindness can tell apart.
 BLUE, SKY, GREEN, ORANGE, RED, PURPLE, GREY = (
@@ -31,7 +31,8 @@ PARTS = {
     "Compute with a hidden transfer": SKY,
     "Waiting for a transfer or a peer": ORANGE,
     "Idle or other": GREY,
-    "Not accounted for": FAINT,
+    "Not accounted for": "#C9C9C9",
+    "Copies, or a later start": "#C9C9C9",
 }
 CONFIG = {"displaylogo": False, "showSendToCloud": False, "responsive": True}
 
@@ -52,7 +53,7 @@ def text(words: object, most: int = 120) -> str:
 
 def about(run: Run, *more: str | None) -> str:
     """A subtitle that lets the chart stand alone on a slide."""
-    gpus = run.facts.gpus and count(run.facts.gpus, "GPU")
+    gpus = run.facts.gpus and f"{gpu_count_text(run)} GPU{'s' * (run.facts.gpus > 1)}"
     simulated = "simulated" if run.facts.simulated and "simulated" not in run.name else None
     return " · ".join(text(part, 60) for part in (run.name, gpus, simulated, *more) if part)
 

@@ -12,7 +12,7 @@ from ringprof_core.commands.reading import read_runs
 from ringprof_core.errors import InputError
 from ringprof_core.facts import BY_USER, Facts
 from ringprof_core.plaintext import code_span
-from ringprof_core.units import amount, number, percent, seconds
+from ringprof_core.units import amount, number, percent, seconds, signed_seconds
 
 _MOST_NOTES = 12
 
@@ -157,7 +157,7 @@ def compare(arguments: Namespace) -> int:
         say(_markdown(result, gate))
     else:
         say(result.text)
-        say_table(("part", "change"), [(part, _signed(change)) for part, change in result.parts])
+        say_table(("part", "change"), [(part, signed_seconds(change)) for part, change in result.parts])
         for label, findings in (("Appeared", result.appeared), ("Went away", result.went_away)):
             for found in findings:
                 say(f"{label}: {found.text}")
@@ -166,17 +166,13 @@ def compare(arguments: Namespace) -> int:
     return int(failed)
 
 
-def _signed(change_s: float) -> str:
-    return f"{'-' if change_s < 0 else '+'}{seconds(abs(round(change_s, 9)))}"
-
-
 def _markdown(result: Comparison, gate: list[str]) -> str:
     def cell(text: str) -> str:
         return code_span(text).replace("|", "\\|")
 
     lines = [f"### ringprof: {result.verdict} ({result.change:+z.1%})", "", " ".join([result.text, *gate]), ""]
     lines += ["| | time an iteration |", "|---|---:|", f"| baseline {cell(result.base)} | {seconds(result.base_s)} |"]
-    lines += [f"| {cell(part)} | {_signed(change)} |" for part, change in result.parts]
+    lines += [f"| {cell(part)} | {signed_seconds(change)} |" for part, change in result.parts]
     lines += [f"| new {cell(result.new)} | {seconds(result.new_s)} |", ""]
     lines += [f"- Appeared: {code_span(found.text)}" for found in result.appeared]
     lines += [f"- Went away: {code_span(found.text)}" for found in result.went_away]

@@ -33,7 +33,7 @@ def run_name(sources: Sequence[Source]) -> str:
     if len(set(names)) > 1:
         name = os.path.commonprefix(names).rstrip("0123456789")  # noqa: RUF071 - a stem, not a folder
         name = re.sub(r"((?<![a-z])(rank|worker|proc|node|host|gpu|n|r))?[-_. /]*$", "", name).rstrip("-_. /")
-    return name or sources[0].origin or "ranks"
+    return name or sources[0].origin or f"{min(names)} and {len(names) - 1} more"
 
 
 def folder_of(source: Source) -> str:

@@ -43,7 +43,7 @@ def facts_form(run: Run, names: Sequence[str], key: str) -> None:
                     )
                 else:
                     typed = st.text_input(spec.label, text, key=widget, help=spec.help, placeholder="unknown").strip()
-                show.caption(origin)
+                show.caption("" if value is None else origin)
             if typed != text:
                 changes[name] = typed or None
         _submit(run, changes, key)

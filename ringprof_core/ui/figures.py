@@ -6,7 +6,7 @@ import polars as pl
 import streamlit as st
 
 from ringprof_core.analysis.overlap import bandwidth_needs
-from ringprof_core.analysis.summary import summarize
+from ringprof_core.analysis.summary import gpu_count_text, summarize
 from ringprof_core.glossary import explain
 from ringprof_core.gpus import find_gpu
 from ringprof_core.model import Run
@@ -30,7 +30,7 @@ def headline(run: Run) -> None:
     with places[1]:
         tile(
             "GPUs",
-            f"{s.gpus:,}" if s.gpus else None,
+            gpu_count_text(run),
             f"{count(s.ranks, 'rank')} logged" if s.ranks else None,
             explain("Rank"),
         )

@@ -19,14 +19,20 @@ _STYLE = (
 
 def run_page(page: Page) -> None:
     st.html(_STYLE)
+    messages = st.container()  # always there, or the page below would shift and lose its open tabs
     try:
         if "arrived" not in st.session_state:
-            intake.from_link(links.read_address)
+            with messages:
+                intake.from_link(links.read_address)
             st.session_state["arrived"] = True
+        if st.session_state.get("page", page.title) != page.title and not workspace().unmapped:
+            workspace().problems = []  # they were read on the page where they arose
+        st.session_state["page"] = page.title
         links.write_address()
         with st.sidebar:
             _sidebar(page)
-        loader.problems()
+        with messages:
+            loader.problems()
         page.run()
     except InputError as error:
         show.error(str(error))

@@ -30,7 +30,9 @@ def uploader(label: str, place: str, accept: Literal[True, "directory"] = True) 
 
 
 def load_panel() -> None:
-    tabs = st.tabs(["Upload", "Hub dataset", "Paste", *([] if is_hosted() else ["Path on this computer"])])
+    tabs = st.tabs(
+        ["Upload", "Hub dataset", "Paste", *([] if is_hosted() else ["Path on this computer"])], key="load_tabs"
+    )
     with tabs[0]:
         files, folder = st.columns(2)
         with files:
@@ -66,7 +68,7 @@ def example_cards() -> None:
 
 
 def problems() -> None:
-    """What the last load could not read. It stays until the next load, or until dismissed."""
+    """What the last load could not read. It stays until the next load or page."""
     space = workspace()
     serious = [problem for problem in space.problems if not isinstance(problem, NotALog)]
     skipped = [problem for problem in space.problems if isinstance(problem, NotALog)]
@@ -89,7 +91,7 @@ def problems() -> None:
                 intake.from_blobs([table.blob], {meaning: header for meaning, header in chosen.items() if header})
                 space.unmapped += others
                 st.rerun()
-    if space.problems and st.button("Dismiss", type="tertiary", icon=":material/close:"):
+    if space.unmapped and st.button("Leave it out", type="tertiary", icon=":material/close:"):
         space.problems, space.unmapped = [], []
         st.rerun()
 

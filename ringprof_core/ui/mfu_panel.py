@@ -95,7 +95,12 @@ def _result(result: mfu.Utilisation) -> None:
             explain("MFU"),
         )
     with places[2]:
-        tile("HFU", f"{result.hfu:.1%}" if result.hfu else None, None, explain("HFU"))
+        tile(
+            "HFU",
+            f"{result.hfu:.1%}" if result.hfu else None,
+            None if result.hfu else "see the calculator",
+            explain("HFU"),
+        )
     if result.warning:
         show.warning(result.warning)
     st.caption(f"{result.formula}.")

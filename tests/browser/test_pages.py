@@ -22,7 +22,6 @@ def written(folder, name, content):
 def choose(page, label, option):
     page.get_by_role("combobox", name=label).first.click()
     page.get_by_role("option", name=option, exact=True).click()
-    page.keyboard.press("Escape")
     return settle(page)
 
 
