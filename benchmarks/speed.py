@@ -1,14 +1,17 @@
 """Each figure beside its baseline, in one run: python -m benchmarks.speed [--traces FOLDER --hta-python PYTHON]"""
 
 import argparse
+import compileall
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 
+import ringprof_core
 from benchmarks import inputs
 from benchmarks.measure import in_turn
 from ringprof_core import diagnose, load
@@ -92,7 +95,7 @@ def diagnosis(bench: Bench) -> Iterator[Row]:
 def growth(bench: Bench) -> Iterator[Row]:
     for format in inputs.FORMATS:
         paths = [inputs.sized(bench.folder, format, times) for times in (10, 1)]
-        large, usual = (bench.seconds(lambda path=path: load(path)) for path in paths)  # type: ignore[misc]
+        large, usual = (bench.seconds(partial(load, path)) for path in paths)
         yield f"{format}: ten times the input", f"{paths[1].stat().st_size / 2**20:.0f} MB", large, usual, "s", 12
     (padded := bench.folder / "padded.log").write_bytes(
         (log := inputs.ring(bench.folder, 128, 3)).read_bytes().replace(b",\n", b"," + b"\n" + b" " * 500)
@@ -125,7 +128,7 @@ def pages(bench: Bench) -> Iterator[Row]:
             with serving(str(inputs.ring(bench.folder, ranks))) as server:
                 page = visit(browser, server.url)
                 rounds = [
-                    [_timed(lambda: act(page, name)) - SETTLE_S for act, name in steps]
+                    [_timed(partial(act, page, name)) - SETTLE_S for act, name in steps]
                     for _ in range(bench.repeats + 1)
                 ]
                 times.append([median(step) for step in zip(*rounds[1:], strict=True)])
@@ -174,6 +177,7 @@ def main() -> None:
     parser.add_argument("--traces", type=Path, help="a folder of real traces of one job")
     parser.add_argument("--hta-python", help="the Python of an environment with holistictraceanalysis")
     arguments = parser.parse_args()
+    compileall.compile_dir(Path(ringprof_core.__file__).parent, quiet=1)  # as an installed copy is
     print("| work | beside | ours | beside | ratio | goal |\n|---|---|--:|--:|--:|---|")
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), arguments.repeats, arguments.traces, arguments.hta_python)

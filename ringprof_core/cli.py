@@ -1,6 +1,7 @@
 """The `ringprof` command. Exit status: 0 done, 1 a gate failed, 2 bad input or usage."""
 
 import argparse
+import gc
 import logging
 import os
 import sys
@@ -19,6 +20,8 @@ _SOURCE = "a file, folder or archive; - for stdin; a Hub dataset (owner/name, hf
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
+    if argv is None:
+        gc.freeze()  # a process of our own: spare the collector the imported modules, now and at exit
     if os.environ.get("RINGPROF_DEBUG"):
         logging.basicConfig()
         logging.getLogger("ringprof").setLevel(logging.DEBUG)

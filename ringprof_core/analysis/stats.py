@@ -22,7 +22,10 @@ def medians(values: Floats, axis: int) -> Floats:
 def median(values: Any) -> float:
     flat = np.asarray(values, np.float64).ravel()
     flat = flat[~np.isnan(flat)]
-    return float(np.median(flat)) if len(flat) else np.nan
+    if not len(flat):
+        return np.nan
+    flat.partition(middle := [(len(flat) - 1) // 2, len(flat) // 2])  # np.median would import numpy.ma
+    return float(flat[middle].mean())
 
 
 def spread(values: Any) -> float:

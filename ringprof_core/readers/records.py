@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 import polars as pl
@@ -29,7 +30,7 @@ _UNITS = {
 _PHASES = {"forward-compute": "fwd", "forward": "fwd", "backward-compute": "bwd", "backward-backward": "bwd"}
 
 
-@dataclass
+@dataclass(slots=True)
 class Record:
     """One logged iteration, or the mean of those since the last record."""
 
@@ -65,7 +66,7 @@ class Segments:
     def __init__(self) -> None:
         self.all = [Segment()]
         self._next = Segment()  # what was stated since the last record
-        self._seen: set[tuple[int, tuple[object, ...]]] = set()
+        self._seen: set[int] = set()
 
     def preamble(self) -> Segment:
         """Where a statement about the job goes: once records exist, it may belong to a restart."""
@@ -73,7 +74,7 @@ class Segments:
 
     def add(self, record: Record) -> Record:
         """Returns the record that stands for this step."""
-        records, identity = self.all[-1].records, (record.iteration, tuple(record.values.items()))
+        records, identity = self.all[-1].records, hash((record.iteration, *record.values.values()))
         if record.iteration >= 2**31:
             return record
         restated = bool(self._next.facts.origins)
@@ -113,9 +114,14 @@ def to_number(text: str | None) -> float | None:
     return None
 
 
+@cache
+def _followed_by_number(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"(?:{pattern})\s*(?P<number>{NUMBER})")
+
+
 def find_number(pattern: str, line: str) -> float | None:
     """The number that follows `pattern`."""
-    match = re.search(rf"(?:{pattern})\s*(?P<number>{NUMBER})", line)
+    match = _followed_by_number(pattern).search(line)
     return to_number(match["number"].rstrip(",")) if match else None
 
 

@@ -1,5 +1,6 @@
 """A one-way byte stream that can look ahead, and that keeps what it had when its source breaks off."""
 
+import zlib
 from collections.abc import Callable
 from typing import IO
 
@@ -44,3 +45,26 @@ class Stream:
         except Exception as error:  # each decompressor has its own family of errors
             raise InputError(f"{self.name} is damaged or cut off ({error}). Pack or copy it again.") from None
         return b"".join(pieces)
+
+
+class Gunzip:
+    """`gzip.GzipFile` inflates 8 kB at a time, and waits for the interpreter lock after each while threads decode."""
+
+    def __init__(self, packed: Stream) -> None:
+        self._packed, self._inflater, self._held = packed, zlib.decompressobj(wbits=31), b""
+
+    def read(self, size: int) -> bytes:
+        while True:
+            self._held = self._held or self._packed.read(2**18)
+            if self._inflater.eof:  # another member may follow, or padding
+                if not self._held:
+                    return b""
+                self._held = self._held.lstrip(b"\0")
+                self._inflater = zlib.decompressobj(wbits=31) if self._held else self._inflater
+                continue
+            is_dry, data = not self._held, self._inflater.decompress(self._held, size)
+            self._held = self._inflater.unused_data if self._inflater.eof else self._inflater.unconsumed_tail
+            if data:
+                return data
+            if is_dry and not self._inflater.eof:
+                raise EOFError

@@ -1,7 +1,6 @@
 """Compression and archives, told by content. Members are streamed and never written under their own names."""
 
 import bz2
-import gzip
 import lzma
 import re
 import tarfile
@@ -16,7 +15,7 @@ from ringprof_core.plaintext import printable
 from ringprof_core.sources import parquet
 from ringprof_core.sources.blob import Blob, Budget
 from ringprof_core.sources.file import File
-from ringprof_core.sources.stream import Stream
+from ringprof_core.sources.stream import Gunzip, Stream
 
 _LITTER = re.compile(r"(^|/)(__MACOSX/|\._[^/]*$|\.DS_Store$|Thumbs\.db$|\.git/)")
 _SUFFIX = re.compile(r"(\.(gz|gzip|zst|zstd|bz2|xz|zip|tar|tgz|tbz2|txz))+$", re.IGNORECASE)
@@ -119,7 +118,7 @@ class _Unpacker:
 
 def _decompressed(head: bytes, stream: Any) -> IO[bytes] | None:
     if head.startswith(b"\x1f\x8b"):
-        return cast(IO[bytes], gzip.GzipFile(fileobj=stream))
+        return cast(IO[bytes], Gunzip(stream))
     if re.match(rb"BZh[1-9](1AY&SY|\x17rE8P)", head):
         return bz2.BZ2File(stream)
     if head.startswith(b"\xfd7zXZ\x00"):

@@ -11,13 +11,21 @@ from ringprof_core.sources import File
 from ringprof_core.sources.text import valid_utf8
 
 
+class Args(msgspec.Struct, gc=False, frozen=True):
+    correlation: int | None = None
+    collective: Any = msgspec.field(default="", name="Collective name")
+    elements: Any = msgspec.field(default=None, name="In msg nelems")
+    dtype: Any = None
+    group: Any = msgspec.field(default="", name="Process Group Name")
+    members: Any = msgspec.field(default="", name="Process Group Ranks")
+
+
 class Event(msgspec.Struct, gc=False):
-    ph: str = ""
     cat: str = ""
     name: str = ""
     ts: float = 0.0
-    dur: float = 0.0
-    args: msgspec.Raw = msgspec.Raw(b"{}")  # decoded only for the few events that need it
+    dur: float = -1.0  # only complete events have one
+    args: Args = Args()
 
 
 _EVENTS = msgspec.json.Decoder(list[Event], strict=False)  # not strict: some exporters write numbers as text

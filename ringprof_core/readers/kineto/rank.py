@@ -1,5 +1,6 @@
 """One rank's trace -> its figures per profiler step, and small tables for the job as a whole."""
 
+from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain
@@ -101,14 +102,14 @@ def _gpu_figures(
 ) -> tuple[list[Row], pl.DataFrame]:
     start = (np.array(events.start) - origin) / 1e6
     end, kind = start + np.array(events.duration) / 1e6, np.array(events.kind)
-    launch_of = dict(zip(events.launch_correlation, events.launch_start, strict=True)) | {-1: np.nan}
+    launch_of = events.launch_start | {None: np.nan}
     launched = (np.array([launch_of.get(link, np.nan) for link in events.correlation]) - origin) / 1e6
     step = _step_at(start if np.isnan(launched).all() else launched, steps)
     if (step == _NO_STEP).all():
         step[:] = next(iter(steps))
 
     # The GPU's time is cut where each step's first kernel starts, so the steps add up to the whole trace.
-    firsts = sorted((start[step == number].min(), int(number)) for number in np.unique(step) if number != _NO_STEP)
+    firsts = sorted((start[step == number].min(), number) for number in set(step.tolist()) - {_NO_STEP})
     if start.min() < firsts[0][0]:
         firsts.insert(0, (start.min(), _NO_STEP))
     edges, numbers = np.array([*(time for time, _ in firsts), end.max()]), [number for _, number in firsts]
@@ -145,7 +146,7 @@ def _gpu_figures(
         (n, metric, max(float(v), 0.0), "s") for metric, vs in figures.items() for n, v in zip(numbers, vs, strict=True)
     ]
     rows += [(int(number), f"{name} sent", size, "B") for (number, name), size in sizes.items()]
-    counted = zip(*np.unique(step, return_counts=True), strict=True)
+    counted = sorted(Counter(step.tolist()).items())
     rows += [(int(number), "gpu_kernels", float(count), "events") for number, count in counted]
     return rows, _spans(window, _LANES.gather(kind), names.tolist(), groups.tolist(), start, end)
 

@@ -106,8 +106,9 @@ def _iterations(
     blocks = []
     for start, end in pairwise(edges):
         here = rank[start:end]
-        present = np.flatnonzero(np.bincount(here[here != NO_RANK])) if here.max() != NO_RANK else np.array([NO_RANK])
-        if here.max() == NO_RANK and not is_ring_like[key[start:end]].any():
+        present = pl.Series(here).unique().to_numpy()
+        present = present[present != NO_RANK] if len(present) > 1 else present
+        if present[0] == NO_RANK and not is_ring_like[key[start:end]].any():
             iteration[start:end] = _DROPPED
             file.note(f"A block of {end - start} values without any timing was left out.")
             continue
@@ -137,11 +138,12 @@ def _iterations(
 def _rounds(rank: Ints, key: NDArray[np.uint32]) -> Ints | None:
     """Each value's iteration within a stretch in which a rank's keys repeat. None if none does."""
     width, lowest = int(key.max()) + 1, int(rank.min())
-    cell = rank.astype(np.int64)
+    cells = (int(rank.max()) - lowest + 1) * width
+    cell = rank.astype(np.int32 if cells < 2**31 else np.int64)
     cell -= lowest
     cell *= width
-    cell += key
-    if (cells := int(cell.max()) + 1) < 16 * len(cell) + 2**16:
+    cell += key.view(np.int32)
+    if cells < 16 * len(cell) + 2**16:
         seen = np.zeros(cells, np.bool_)
         seen[cell] = True
         if np.count_nonzero(seen) == len(cell):

@@ -91,15 +91,13 @@ def scan(batch: Lines, codes: pl.Categorical, file: File) -> Scan:
 def _plain_pairs(lines: pl.Series) -> tuple[pl.DataFrame, pl.Series]:
     """`"rank_3_KEY": 0.5,` after any prefix, by splitting alone."""
     before, quoted, after = lines.str.splitn('"', 3).struct.unnest()
-    rank, key = quoted.str.strip_prefix("rank_").str.splitn("_", 2).struct.unnest()
+    word, rank, key = quoted.str.splitn("_", 3).struct.unnest()
     value = after.str.strip_prefix(": ").str.strip_suffix(",").cast(pl.Float64, strict=False)
     pairs = pl.DataFrame({"rank": rank.cast(pl.UInt32, strict=False), "key": key, "value": value})
-    is_plain = (
-        (value.is_not_null() & pairs["rank"].is_not_null() & key.is_not_null())
-        & (quoted.str.starts_with("rank_") & after.str.starts_with(":"))
-        & ~before.str.contains_any(["{", "="])
-    )
-    return pairs, is_plain.fill_null(False)
+    is_plain = value.is_not_null() & pairs["rank"].is_not_null() & key.is_not_null() & word.eq_missing("rank")
+    if (before != "    ").any():  # a prefix may hold a brace or a banner
+        is_plain &= ~before.str.contains("[{=]")
+    return pairs, is_plain
 
 
 def _other_lines(lines: pl.DataFrame, codes: pl.Categorical) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -120,7 +120,7 @@ def _samples(
 ) -> tuple[pl.DataFrame, list[tuple[str, str]]]:
     if has_suspects:
         values = values.filter(~_is_unusable(pl.lit(keys["unit"].gather(values["key"]))))
-    used = keys.filter(np.bincount(values["key"].to_numpy(), minlength=keys.height) > 0)
+    used = keys[values["key"].unique()]
     labelled = keys.select(
         *(pl.col(name).cast(pl.Enum(used[name].drop_nulls().unique().sort()), strict=False) for name in LABELS),
         pl.col("step").cast(pl.Int32),
