@@ -139,7 +139,7 @@ def _rounds(rank: Ints, key: NDArray[np.uint32]) -> Ints | None:
     """Each value's iteration within a stretch in which a rank's keys repeat. None if none does."""
     width, lowest = int(key.max()) + 1, int(rank.min())
     cells = (int(rank.max()) - lowest + 1) * width
-    cell = rank.astype(np.int32 if cells < 2**31 else np.int64)
+    cell: NDArray[np.signedinteger] = rank.astype(np.int32 if cells < 2**31 else np.int64)
     cell -= lowest
     cell *= width
     cell += key.view(np.int32)

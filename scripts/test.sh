@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Installs what is missing, a browser included, then runs the tests. Arguments go to pytest.
+source "$(dirname "$0")/setup.sh"
+install_once dev --editable "$root[dev]"
+# Two tests run real training jobs. RINGPROF_SKIP_TORCH=1 spares the download, and they skip.
+[ -n "${RINGPROF_SKIP_TORCH:-}" ] || install_once torch torch==2.13.0
+if [ -z "${CHROMIUM:-}" ] && ! command -v chromium >/dev/null && ! command -v google-chrome >/dev/null; then
+  if [ "$(id -u)" = 0 ] && [ -f /etc/debian_version ] && ! grep -qi ubuntu /etc/os-release; then
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium >/dev/null
+  else
+    playwright install --with-deps chromium
+  fi
+fi
+cd "$root"
+exec pytest "$@"
