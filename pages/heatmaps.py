@@ -55,6 +55,8 @@ def drill_down() -> None:
 
 show.chart(heatmap(run, table, by_deviation), on_select=drill_down, selection_mode="points")
 notes = ["Hatched cells are not in the log."] if table.has_gaps else []
+if run.metrics[view.metric].role == "wait":
+    notes.append("Long waits mark the victims: a slow GPU itself hardly waits.")
 if table.rows.is_binned or table.columns.is_binned:
     notes.append("Each block shows its most unusual cell; zoom in for all cells.")
 if run.ranks.height > run.facts.gpus_per_node:

@@ -21,6 +21,7 @@ class Limits:
     line_mb: int = 256
     rank: int = 262_143
     step: int = 262_143
+    iterations: int = 1_000_000
     samples: int = 200_000_000
     kept_lines: int = 10_000
     session_mb: int = 16_384
@@ -59,6 +60,7 @@ HOSTED = Limits(
     unpacked_mb=4096,
     files=4096,
     line_mb=64,
+    iterations=100_000,
     samples=20_000_000,
     session_mb=768,
     server_mb=3072,

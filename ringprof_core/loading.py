@@ -14,7 +14,7 @@ from ringprof_core.model import Note, Run
 from ringprof_core.parallel import ordered_map
 from ringprof_core.readers import READERS, reader_for
 from ringprof_core.readers.base import Options, Part
-from ringprof_core.sources import Blob, Budget, unpack
+from ringprof_core.sources import Blob, Budget, File, unpack
 from ringprof_core.sources.resolve import Progress, resolve
 
 SourceName = str | os.PathLike[str]
@@ -54,24 +54,27 @@ def load(
 def read_blob(blob: Blob, options: Options, budget: Budget | None = None) -> list[Reading]:
     """All the work on one file. The same function runs on threads here and on a cluster's workers."""
     readings: list[Reading] = []
-    name = blob.name
+    share = Budget(options.limits, budget)
     try:
-        for file in unpack(blob, budget or Budget(options.limits)):
-            if isinstance(file, InputError):
-                readings.append(file)
-                continue
-            name = file.name
-            try:
-                reader = reader_for(file)
-                content = reader.read(file, options)
-                readings.append((reader.name, Part(file.source(), tuple(file.notes), content)))
-            except LimitError as error:
-                return [error.with_traceback(None)]  # nothing of an archive that is past a limit is kept
-            except UNFORESEEN as error:
-                readings.append(_as_input_error(error, name))
+        for file in unpack(blob, share):
+            readings.append(file if isinstance(file, InputError) else _read_file(file, options))
+    except LimitError as error:
+        share.refund()
+        return [error.with_traceback(None)]  # nothing of an archive that is past a limit is kept
     except UNFORESEEN as error:
-        readings.append(_as_input_error(error, name))
+        readings.append(_as_input_error(error, blob.name))
     return readings
+
+
+def _read_file(file: File, options: Options) -> Reading:
+    try:
+        reader = reader_for(file)
+        content = reader.read(file, options)
+    except LimitError:
+        raise
+    except UNFORESEEN as error:
+        return _as_input_error(error, file.name)
+    return reader.name, Part(file.source(), tuple(file.notes), content)
 
 
 def read_here(blobs: Sequence[Blob], options: Options) -> Iterable[list[Reading]]:

@@ -35,13 +35,16 @@ def spikes(times: Floats) -> Bools:
 
 
 def drift(times: Floats) -> Drift | None:
-    """A rise of at least 4% that chance would give once in five hundred runs."""
-    if len(times) < 4:
+    """A rise of at least 4% that chance would give once in five hundred runs, or that comes in even steps."""
+    if len(times) < 3:
         return None
     position = np.linspace(0, 1, len(times))
     rise, first = np.polyfit(position, times, 1)
     if first <= 0 or rise < 0.04 * first:
         return None
+    steps = np.diff(times)
+    if steps.max() < 1.5 * steps.min():  # too few points for the test below to pass
+        return Drift(float(first), float(first + rise))
     from scipy.special import stdtrit  # slow to import
 
     residual = times - first - rise * position

@@ -16,11 +16,16 @@ def series_names(runs: Sequence[Run]) -> list[str]:
     """A run's path without its GPU count. Runs left alone by that pair up more loosely, if their sizes all differ."""
     names = [run.facts.series or _without(run, rf"0*{run.facts.gpus}") for run in runs]
     members_of = Counter(names)
-    alone = {at for at, name in enumerate(names) if members_of[name] == 1 and not runs[at].facts.series}
+    alone = {
+        at
+        for at, name in enumerate(names)
+        if members_of[name] == 1 and runs[at].facts.gpus and not runs[at].facts.series
+    }
     for loosen in _LOOSER_NAMES:
-        groups: dict[tuple[str, str, str | None], list[int]] = {}
+        groups: dict[tuple[str, str, str | None, float | None], list[int]] = {}
         for at in sorted(alone):
-            groups.setdefault((loosen(runs[at]), runs[at].format, runs[at].facts.gpu_model), []).append(at)
+            run = runs[at]
+            groups.setdefault((loosen(run), run.format, run.facts.gpu_model, run.facts.params), []).append(at)
         for (name, *_), members in groups.items():
             if len({runs[at].facts.gpus for at in members}) == len(members) > 1:
                 alone -= set(members)

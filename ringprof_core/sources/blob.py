@@ -8,6 +8,8 @@ from typing import IO
 
 from ringprof_core.limits import Limits
 
+_WHAT = {"unpacked_mb": "the unpacked size", "files": "the number of files", "samples": "the number of values"}
+
 
 @dataclass(frozen=True)
 class Blob:
@@ -24,16 +26,24 @@ class Blob:
 
 
 class Budget:
-    """Running totals against the limits. Threads share one."""
+    """Running totals against the limits. Each file spends from a share of the load's, which it can give back."""
 
-    def __init__(self, limits: Limits) -> None:
-        self.limits = limits
-        self._spent = {"unpacked_mb": 0, "files": 0, "samples": 0}
+    def __init__(self, limits: Limits, whole: "Budget | None" = None) -> None:
+        self.limits, self._whole = limits, whole
+        self._spent = dict.fromkeys(_WHAT, 0)
         self._lock = threading.Lock()
 
     def spend(self, limit: str, amount: int, subject: str) -> None:
+        total = self._add(limit, amount)
+        self.limits.check(limit, self._whole._add(limit, amount) if self._whole else total, subject, _WHAT[limit])
+
+    def refund(self) -> None:
+        """A refused file must not use up what its neighbours need."""
+        if self._whole:
+            for limit, amount in self._spent.items():
+                self._whole._add(limit, -amount)
+
+    def _add(self, limit: str, amount: int) -> int:
         with self._lock:
             self._spent[limit] += amount
-            total = self._spent[limit]
-        what = {"unpacked_mb": "the unpacked size", "files": "the number of files", "samples": "the number of values"}
-        self.limits.check(limit, total, subject, what[limit])
+            return self._spent[limit]

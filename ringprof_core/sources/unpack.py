@@ -24,7 +24,10 @@ _RATIO_FREE_BYTES = 256 * 2**20  # below this size, any compression ratio is har
 
 
 def unpack(blob: Blob, budget: Budget) -> Iterator[File | InputError]:
-    """Each plain file inside `blob`, or the reason why it cannot be had. Read a file before taking the next."""
+    """Each plain file inside `blob`, or the reason why it cannot be had. Read a file before taking the next.
+
+    Past a limit this raises, since the rest of the blob must not be read.
+    """
     if _LITTER.search(blob.name):
         return
     try:
@@ -32,8 +35,6 @@ def unpack(blob: Blob, budget: Budget) -> Iterator[File | InputError]:
             yield from _Unpacker(blob, budget).files(blob.name, handle, depth=0)
     except OSError as error:
         yield InputError(f"{blob.name} cannot be opened: {error.strerror}. Check its path and permissions.")
-    except LimitError as error:
-        yield error
 
 
 class _Unpacker:

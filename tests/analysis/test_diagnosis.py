@@ -142,3 +142,25 @@ def test_a_what_if_says_why_it_cannot():
     assert "communication" in result.assumptions[0]
     with pytest.raises(InputError, match="no data for rank 99"):
         what_if(simulated(), fix_ranks=[99])
+
+
+@pytest.mark.parametrize(
+    ("job", "doubt"),
+    [
+        ({"logged_ranks": 8, "slow_links": {20: 6}, "log_transfers": False}, "off the measured time"),
+        ({"slow_gpus": dict.fromkeys(range(24), 1.2)}, "no minority is slow"),
+    ],
+)
+def test_what_cannot_be_placed_is_not_called_healthy(job, doubt):
+    diagnosis = diagnose(simulated(ranks=32, **job))
+    assert not diagnosis.findings
+    assert doubt in " ".join(diagnosis.not_checked)
+
+
+def test_a_causal_ring_seen_from_rank_0_alone():
+    alone, whole = (diagnose(simulated(causal=True, logged_ranks=ranks)).findings[0] for ranks in (1, 16))
+    assert alone.cost_s == pytest.approx(whole.cost_s, rel=0.05)
+
+
+def test_a_steady_rise_over_three_iterations():
+    assert found(simulated(drift=0.05)) == [("drift", ())]

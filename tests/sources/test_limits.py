@@ -28,6 +28,7 @@ sys.exit(status)"""
         ("RANK", 0, CLEAN),
         ("STEP", 0, CLEAN),
         ("SAMPLES", 3, CLEAN),
+        ("ITERATIONS", 9, LINE * 20),
         ("RANK", 99, f'"rank_{"9" * 40}_fwd_comp_time(s)": 1,\n'),
         ("RANK", 99, "rank,compute_s\n100,1\n"),
     ],
@@ -73,3 +74,9 @@ def test_a_sparse_log_builds_no_huge_arrays(cli, tmp_path):
     (path := tmp_path / "sparse.log").write_text(blocks(far))
     cli("report", path, "-o", tmp_path / "report.html")
     assert cli("summary", path, "--json")[0][0]["time_s"] == pytest.approx(0.1)
+
+
+def test_a_refused_file_leaves_the_budget_to_the_next(monkeypatch):
+    monkeypatch.setenv("RINGPROF_MAX_SAMPLES", "100")
+    loaded = read({"large.log": LINE * 200, **{f"{n}.txt": "notes" for n in range(20)}, "good.log": CLEAN})
+    assert [run.name for run in loaded.runs] == ["good"]

@@ -45,8 +45,8 @@ def diagnose_course(run: Run, stalled: dict[int, float], diagnosis: Diagnosis) -
         )
         report("drift", text, (rise.last_s - rise.first_s) / 2 * covers_later.sum())
         return
-    if len(times) < 4:
-        diagnosis.not_checked.append("Drift: it takes four iterations after warm-up to see one.")
+    if len(times) < 3:
+        diagnosis.not_checked.append("Drift: it takes three iterations after warm-up to see one.")
     else:
         diagnosis.checked.append(f"No drift over {count(len(times), 'iteration')}.")
     if spiked.any():

@@ -13,9 +13,9 @@ from ringprof_core.analysis.health import Health
 from ringprof_core.analysis.overlap import bandwidth_needs
 from ringprof_core.analysis.replay import replayed_times
 from ringprof_core.analysis.stats import Floats, median
-from ringprof_core.analysis.whatif import calibrated, changed
+from ringprof_core.analysis.whatif import Scenario, calibrated, changed, predict
 from ringprof_core.model import Run
-from ringprof_core.units import gbps, percent, seconds
+from ringprof_core.units import change, gbps, percent, seconds
 
 
 def diagnose_ring(run: Run, health: Health, time_s: float, diagnosis: Diagnosis) -> dict[int, float]:
@@ -51,7 +51,9 @@ def diagnose_ring(run: Run, health: Health, time_s: float, diagnosis: Diagnosis)
     for fault in faults:
         is_stall = fault.kind == "stall"
         alone = last = 0.0
-        if fault in real:
+        if fault.share is not None:
+            alone = last = fault.share * time_s
+        elif fault in real:
             alone = gain(without([]), without([fault]), is_stall)
             last = gain(without([other for other in real if other is not fault]), without(real), is_stall)
         if max(alone, last) < fault.least_share * time_s:
@@ -76,8 +78,21 @@ def _describe_checks(run: Run, health: Health, diagnosis: Diagnosis) -> None:
     if logged < gpus:
         not_checked.append(f"{gpus - logged:,} of the {gpus:,} ranks are not in this log. {how_to_log_more(run)}")
     if logged > 1 and not health.gpus.slow.any():
-        apart = percent(np.nan_to_num(np.fmax.reduce(np.abs(health.gpus.score - 1))))
-        checked.append(f"No slow GPU or node: all {logged} logged ranks compute within {apart} of the median.")
+        apart = float(np.nan_to_num(np.fmax.reduce(np.abs(health.gpus.score - 1))))
+        if apart < max(0.05, 6 * health.gpus.error):
+            checked.append(
+                f"No slow GPU or node: all {logged} logged ranks compute within {percent(apart)} of the median."
+            )
+        else:
+            not_checked.append(
+                f"Slow GPUs: ranks differ by up to {percent(apart)}, but no minority is slow. See the heatmap."
+            )
+    error = predict(run, Scenario()).model_error or 0
+    if abs(error) > 0.05 and grid.transfers:
+        not_checked.append(
+            f"The replay is {change(error)} off the measured time, so these costs are rough. "
+            "The rest lies in ranks or work that are not logged, or in another ring layout."
+        )
     if grid.transfers is None:
         needed = max((need.needed or 0 for need in bandwidth_needs(run)), default=0)
         asks = f" Transfers hide only above {gbps(needed)}; give a bandwidth to model them." if needed else ""
@@ -90,7 +105,7 @@ def _describe_checks(run: Run, health: Health, diagnosis: Diagnosis) -> None:
         checked.append(
             "No slow link." if grid.transfers == "logged" else "No link makes its ranks wait more than others."
         )
-    if grid.transfers and not kinds & {"comm_bound", "slow_link", "slow_network"}:
+    if grid.transfers and abs(error) <= 0.05 and not kinds & {"comm_bound", "slow_link", "slow_network"}:
         checked.append("Transfers hide behind compute; only the last dKV shows, as it must.")
     if "stall" not in kinds:
         checked.append("No single step stalled.")

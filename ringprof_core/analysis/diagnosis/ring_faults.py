@@ -26,6 +26,7 @@ class Fault:
     details: dict[str, Any] = field(default_factory=dict)
     least_share: float = LEAST_SHARE
     if_free: str | None = None  # what to note when it turns out to cost nothing
+    share: float | None = None  # its cost by formula, where the replay cannot give it
 
 
 def first_of(names: list[str]) -> str | None:
@@ -141,8 +142,10 @@ def causal_imbalance(run: Run, health: Health) -> Iterator[Fault]:
         grid = health.grid
         per_rank = medians(sum(one.compute[grid.whole].sum(axis=1) for one in grid.passes), axis=0)[grid.ring.logged]  # type: ignore[arg-type]
         steps = max(one.compute.shape[1] for one in grid.passes)
-        text = (
-            f"The causal mask leaves the work uneven: ranks compute between {seconds(per_rank.min())} and "
-            f"{seconds(per_rank.max())} an iteration, which caps efficiency near {percent(steps / (2 * steps - 1))}."
-        )
-        yield Fault("causal_imbalance", text, health.balance, {"metric": first_of(metric_names(run, "compute"))})
+        best, details = steps / (2 * steps - 1), {"metric": first_of(metric_names(run, "compute"))}
+        text = f"The causal mask leaves the work uneven, which caps efficiency near {percent(best)}"
+        if grid.ring.is_whole and grid.ring.logged.all():
+            text += f": ranks compute between {seconds(per_rank.min())} and {seconds(per_rank.max())} an iteration."
+            yield Fault("causal_imbalance", text, health.balance, details)
+        else:  # the ranks that were not logged are not like the logged ones
+            yield Fault("causal_imbalance", f"{text}.", health.balance, details, share=1 - best)

@@ -79,7 +79,7 @@ def _gather(
         values.append(found.value)
         suspects.append(found.suspects)
         marks += [(before + at, mark) for at, mark in found.marks]
-        file.limits.check("samples", len(marks) * 10, file.name, "the number of blocks, at ten values each,")
+        _check_blocks(len(marks) // 3, file)
         before += len(found.value)
         dangling = dangling if found.dangling is None else found.dangling
         for line, text in found.unread.head(max(file.limits.kept_lines - unread, 0)).iter_rows():
@@ -114,10 +114,11 @@ def _iterations(
             continue
         # Values of the whole job in a block of their own belong to the ranks' block before it.
         first = following[present].max() if present[0] != NO_RANK else max(following[NO_RANK], following.max() - 1)
-        rounds = _rounds(here, key[start:end])
+        rounds = _rounds(here, key[start:end], file)
         iteration[start:end] = first if rounds is None else first + rounds
         firsts = [0] if rounds is None else np.unique(rounds, return_index=True)[1]
         following[present] = first + len(firsts)
+        _check_blocks(len(blocks) + len(firsts), file)
         is_closed = start in opens and end in closes
         for number, offset in enumerate(firsts):
             banner = bisect_right(starts, start + offset) - 1
@@ -135,7 +136,7 @@ def _iterations(
     return iteration, blocks
 
 
-def _rounds(rank: Ints, key: NDArray[np.uint32]) -> Ints | None:
+def _rounds(rank: Ints, key: NDArray[np.uint32], file: File) -> Ints | None:
     """Each value's iteration within a stretch in which a rank's keys repeat. None if none does."""
     width, lowest = int(key.max()) + 1, int(rank.min())
     cells = (int(rank.max()) - lowest + 1) * width
@@ -163,12 +164,17 @@ def _rounds(rank: Ints, key: NDArray[np.uint32]) -> Ints | None:
     while start < len(cell):
         end = round_end[start]
         rounds[by_rank[start:end]] = number
+        _check_blocks(number, file)
         start, number = end, 0 if end == rank_end[start] else number + 1
     whole_job = rank == NO_RANK
     if whole_job.any() and not whole_job.all():  # every rank may have printed them
         ranked, unranked = rounds[~whole_job].max() + 1, rounds[whole_job].max() + 1
         rounds[whole_job] = rounds[whole_job].astype(np.int64) * min(ranked, unranked) // unranked
     return rounds
+
+
+def _check_blocks(count: int, file: File) -> None:
+    file.limits.check("iterations", count, file.name, "the number of iterations")
 
 
 def _interleaved(marks: Marks) -> bool:

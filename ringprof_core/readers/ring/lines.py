@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -30,6 +31,8 @@ _TOKEN = f"{_BANNER}|{_PAIR}"
 _BARE = LAUNCHER_PREFIX + r"(?:\[?\d{2,4}[-:/][^{}]*\s)?[\s\[\]{},|\-\"']*$"
 _ITEM = r"(?i)^[\s,]*((-?[\d.]+(e[-+]?\d+)?|nan|-?inf\w*|null|none)[\s,]*)*(\][\s,]*\}?)?\s*$"
 _OPEN_LIST = r"""["']\s*:\s*\[[^\]]*$"""
+_LONG_LINE = 2**20
+_BEFORE_KEY = re.compile(r""",(?=[\s{]{0,99}["'](?i:rank_))""")
 _NUMBER_WRAPPING = r"""^(np\.\w+\(|tensor\(|["'])|[)"']$"""
 
 
@@ -47,17 +50,33 @@ class Scan:
 def whole_lists(file: File) -> Iterator[Lines]:
     """The file's batches, cut so that no list of numbers spans two of them."""
     held: Lines | None = None
-    for batch in file.lines():
+    for batch in chain.from_iterable(map(_without_long_lines, file.lines())):
         if held is not None:
             batch, held = Lines(held.first, pl.concat([held.text, batch.text])), None
         if len(batch.text) and re.search(r"""(^[^"']*\d,?|\[[^\]]{0,80})\s*$""", batch.text[-1][-200:]):
             keyed = batch.text.str.contains(r"""["']\s*:""").arg_true()
-            if len(keyed) and len(batch.text) - keyed[-1] <= file.limits.step:
+            if len(keyed) and len(batch.text) - keyed[-1] <= file.limits.step and len(batch.text[-1]) < 1000:
                 held = Lines(batch.first + keyed[-1], batch.text[keyed[-1] :])
                 batch = Lines(batch.first, batch.text[: keyed[-1]])
         yield batch
     if held is not None:
         yield held
+
+
+def _without_long_lines(batch: Lines) -> Iterator[Lines]:
+    """A whole log on one line goes on in pieces, cut before a key. Only a batch's first line can be that long."""
+    line = batch.text[0] if len(batch.text) else ""
+    if len(line) <= 2 * _LONG_LINE:
+        yield batch
+        return
+    start = 0
+    while start < len(line):
+        cut = _BEFORE_KEY.search(line, start + _LONG_LINE, start + 2 * _LONG_LINE)
+        end = cut.end() if cut else start + 2 * _LONG_LINE
+        yield Lines(batch.first, pl.Series([line[start:end]]))
+        start = end
+    if len(batch.text) > 1:
+        yield Lines(batch.first + 1, batch.text[1:])
 
 
 def scan(batch: Lines, codes: pl.Categorical, file: File) -> Scan:

@@ -86,7 +86,7 @@ def _parse(chunk: bytes, delimiter: str, names: list[str], file: File) -> pl.Dat
 
 
 def _split(line: str, delimiter: str) -> list[str]:
-    line = line[:8000]
+    line = line[:65_536]
     if delimiter == _GAP:
         return line.split()
     return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
