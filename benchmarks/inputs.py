@@ -3,7 +3,7 @@
 import gzip
 import json
 import re
-from itertools import cycle
+from itertools import cycle, groupby
 from pathlib import Path
 
 from ringprof_core.examples.simulator import Job, ring_log
@@ -29,6 +29,15 @@ def ring(folder: Path, ranks: int, iterations: int = 1) -> Path:
     if not path.exists():
         path.write_bytes(ring_log(Job(ranks=ranks, iterations=iterations, slow_gpus={5: 1.3}, slow_links={1: 5})))
     return path
+
+
+def one_file_a_rank(log: Path) -> Path:
+    """Of a log with one iteration."""
+    (folder := log.with_suffix("")).mkdir()
+    banner, _, _, *lines, _ = log.read_text().splitlines()
+    for rank, own in groupby(lines, lambda line: line.split("_")[1]):
+        (folder / f"rank_{rank}.log").write_text("\n".join([banner, "{", *own, "}\n"]))
+    return folder
 
 
 def sized(folder: Path, format: str, times: int) -> Path:

@@ -48,6 +48,10 @@ def ring(bench: Bench) -> Iterator[Row]:
     yield work, "json, a regex and pandas", ours.seconds, notebook.seconds, "s", 1 / 12
     yield "its peak memory", "the same", ours.mb, notebook.mb, "MB", 1 / 4
     yield work, "orjson.loads alone", ours.seconds, orjson.seconds, "s", 1
+    apart, whole = in_turn(
+        (*RINGPROF, "summary", inputs.one_file_a_rank(log)), (*RINGPROF, "summary", log), repeats=bench.repeats
+    )
+    yield "the same log as 512 files", "one file", apart.seconds, whole.seconds, "s", None
 
 
 def traces(bench: Bench) -> Iterator[Row]:

@@ -41,12 +41,10 @@ class RingFile:
 
 
 def read(file: File, options: Options) -> RingFile:
-    categories = pl.Categories.random()  # the default pool is shared by the whole process, and never shrinks
-    codes = pl.Categorical(categories)
+    codes = pl.Categorical(pl.Categories.random())  # the default pool is shared by the whole process, and never shrinks
     anchor = pl.Series([""], dtype=codes)  # a pool is emptied when its last series goes
     rank, key, value, marks, suspects, dangling = _gather(file, codes)
-    keys = categories.to_series()
-    del anchor
+    keys = _texts(pl.Series(np.arange(key.max(initial=0) + 1)), anchor)
     if not len(value):
         raise InputError(f"{file.name} looks like a ring log, but holds no whole value. Is it cut off?")
 
@@ -60,11 +58,15 @@ def read(file: File, options: Options) -> RingFile:
         states_fact = pl.Series(is_fact).gather(values["key"])
         facts, values = values.filter(states_fact), values.filter(~states_fact)
     facts = facts.select("iteration", "rank").with_columns(
-        name=keys.gather(facts["key"]).str.slice(1), text=keys.gather(facts["value"].cast(pl.UInt32))
+        name=keys.gather(facts["key"]).str.slice(1), text=_texts(facts["value"], anchor)
     )
     if not values.height:
         raise InputError(f"{file.name} looks like a ring log, but holds no timing. Is it cut off?")
     return RingFile(values, keys, blocks, facts, suspects)
+
+
+def _texts(codes: pl.Series, anchor: pl.Series) -> pl.Series:
+    return codes.cast(pl.UInt32).cat.to(anchor.dtype).cast(pl.String)
 
 
 def _gather(
@@ -103,7 +105,7 @@ def _iterations(
 
     iteration = np.empty(len(rank), np.int32)
     following = np.zeros(rank.max() + 2, np.int32)  # each rank's next iteration; NO_RANK has the last place
-    blocks = []
+    blocks: list[Block] = []
     for start, end in pairwise(edges):
         here = rank[start:end]
         present = pl.Series(here).unique().to_numpy()
