@@ -2,8 +2,12 @@
 
 import streamlit as st
 from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import RedirectResponse
+from starlette.routing import Route
 
 from ringprof_core.ui.frame import run_page
+from ringprof_core.ui.sessions import closing_left_sessions
 from ringprof_core.ui.upload_guard import UploadGuard
 
 PAGES = {
@@ -26,8 +30,15 @@ def main() -> None:
     run_page(st.navigation(pages))
 
 
+def overview(request: Request) -> RedirectResponse:
+    """The default page lives at the root, but people will type its name."""
+    return RedirectResponse(f"./?{request.url.query}")
+
+
 # A callable, because with a script the first visit to a page's own address would skip this file.
-app = st.App(main, middleware=[Middleware(UploadGuard)])
+app = st.App(
+    main, routes=[Route("/overview", overview)], lifespan=closing_left_sessions, middleware=[Middleware(UploadGuard)]
+)
 
 if __name__ == "__main__":
     main()

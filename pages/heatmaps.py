@@ -6,7 +6,7 @@ import streamlit as st
 
 from ringprof_core.analysis import heat
 from ringprof_core.analysis.advice import how_to_log_more
-from ringprof_core.charts.heatmap import heatmap, spread_lines
+from ringprof_core.charts.heatmap import NODE_LINES, heatmap, spread_lines
 from ringprof_core.charts.overview import course_chart
 from ringprof_core.ui import choices, show, views
 from ringprof_core.ui.frame import current_run
@@ -53,13 +53,14 @@ def drill_down() -> None:
         workspace().view["rank"] = str(point.get("customdata"))
 
 
-show.chart(heatmap(run, table, by_deviation), on_select=drill_down, selection_mode="points")
+chart = heatmap(run, table, by_deviation)
+show.chart(chart, on_select=drill_down, selection_mode="points")
 notes = ["Hatched cells are not in the log."] if table.has_gaps else []
 if run.metrics[view.metric].role == "wait":
     notes.append("Long waits mark the victims: a slow GPU itself hardly waits.")
 if table.rows.is_binned or table.columns.is_binned:
     notes.append("Each block shows its most unusual cell; zoom in for all cells.")
-if run.ranks.height > run.facts.gpus_per_node:
+if chart.figure.data[-1].name == NODE_LINES:
     notes.append(f"Lines mark nodes of {run.facts.gpus_per_node} GPUs ({run.facts.origin('gpus_per_node')}).")
 if run.ranks.height < (run.facts.gpus or 0):
     notes.append(f"This log holds {run.ranks.height} of {run.facts.gpus} ranks.")

@@ -2,8 +2,7 @@
 
 import streamlit as st
 
-from ringprof_core.analysis.compare import same_job
-from ringprof_core.report.html import MOST_DETAILED, Options, render
+from ringprof_core.report.html import MOST_DETAILED, Options, render, usual_baseline
 from ringprof_core.ui import choices, show
 from ringprof_core.ui.frame import require_runs
 
@@ -21,7 +20,7 @@ if not chosen:
 left, right = st.columns(2)
 title = left.text_input("Title", "Performance review", key="report_title", persist_state="session")
 with right:
-    default = chosen[0].name if same_job(chosen, chosen[0])[1:] else None
+    default = usual.name if (usual := usual_baseline(chosen)) else None
     base = choices.select(
         "Baseline", "base", [None, *(run.name for run in chosen)], default, lambda name: name or "no comparison"
     )

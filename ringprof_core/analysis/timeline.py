@@ -9,9 +9,10 @@ from ringprof_core.analysis.diagnosis import diagnose
 from ringprof_core.analysis.grid import Grid, phase_order, ring_grid
 from ringprof_core.analysis.overlap import step_starts
 from ringprof_core.analysis.replay import Pass, critical_path
-from ringprof_core.analysis.stats import Floats, Ints
+from ringprof_core.analysis.stats import Floats, Ints, median
 from ringprof_core.analysis.timers import trusted_transfer_metrics
 from ringprof_core.analysis.timing import timing
+from ringprof_core.analysis.whatif import Scenario, predict
 from ringprof_core.model import Run, metric_names, remembered
 from ringprof_core.spans import coarsen
 from ringprof_core.units import percent
@@ -114,14 +115,19 @@ def _path_headline(grid: Grid, on_path: Floats) -> str | None:
         return None
     shares = on_path / on_path.sum()
     is_link, at = np.unravel_index(shares.argmax(), shares.shape)
-    if shares[is_link, at] < 0.5 or grid.ring.logged.sum() < 3:
+    # In an even ring some rank is on the path by chance, and naming it would blame it.
+    loads = sum(np.nansum(one.kv if is_link else one.compute, axis=(0, 1)) for one in grid.passes)
+    if shares[is_link, at] < 0.5 or np.asarray(loads)[at] < 1.05 * median(loads):
         return f"The critical path is {percent(shares[0].sum())} compute and {percent(shares[1].sum())} transfers"
     where = f"the link out of rank {grid.ring.ranks[at]}" if is_link else f"rank {grid.ring.ranks[at]}'s compute"
     return f"{percent(shares[is_link, at])} of the critical path is {where}"
 
 
-def changed_timeline(grid: Grid, iteration: int, ranks: tuple[int, ...]) -> Timeline | None:
+@remembered(most=4)
+def changed_timeline(run: Run, scenario: Scenario, iteration: int, ranks: tuple[int, ...]) -> Timeline | None:
     """Of a what-if's ring, which may have a single iteration and fewer ranks."""
+    if (grid := predict(run, scenario).after) is None:
+        return None
     index = min(int(np.searchsorted(grid.iterations, iteration)), len(grid.iterations) - 1)
     kept = ranks if grid.ring.positions(ranks).any() else tuple(grid.ring.ranks[: len(ranks)].tolist())
     return ring_timeline(grid, index, kept)

@@ -13,7 +13,7 @@ def waterfall(comparison: Comparison) -> Chart:
     rows = [("baseline", comparison.base_s), *comparison.parts, ("new", comparison.new_s)]
     figure = go.Figure(
         go.Waterfall(
-            x=[text(label, 40).replace("exposed communication", "exposed<br>communication") for label, _ in rows],
+            x=[text(label, 40).replace("exposed communication", "exposed<br>comm.") for label, _ in rows],
             y=[value * factor for _, value in rows],
             measure=["absolute", *["relative"] * len(comparison.parts), "total"],
             text=[seconds(rows[0][1]), *(signed_seconds(value) for _, value in comparison.parts), seconds(rows[-1][1])],
@@ -26,7 +26,7 @@ def waterfall(comparison: Comparison) -> Chart:
             hoverinfo="x+text",
         )
     )
-    figure.update_yaxes(title=f"Iteration time ({unit})")
+    figure.update_layout(yaxis_title=f"Iteration time ({unit})", xaxis_tickangle=0)
     label, largest = max(comparison.parts, key=lambda part: abs(part[1]))
     title = f"The largest part of the change is {text(label, 40)}: {signed_seconds(largest)}"
     title = (

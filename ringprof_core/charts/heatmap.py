@@ -10,6 +10,7 @@ from ringprof_core.charts.theme import BLUE, DIVERGING, FAINT, GREY, RED, Chart,
 from ringprof_core.model import Run
 from ringprof_core.units import amount, display_unit, percent
 
+NODE_LINES = "Node boundary"
 _QUIET = 0.05  # the colours never span less than this share, so that noise stays pale
 
 
@@ -194,9 +195,7 @@ def _add_guides(figure: go.Figure, run: Run, heat: Heat, x: Floats, y: Floats, c
     boundaries = np.arange((first // size + 1) * size, last + 1, size) - 0.5
     if 0 < len(boundaries) <= 32 and top == first - 0.5 and bottom >= last:
         lines = {"x": np.tile([left, right, np.nan], len(boundaries)), "y": np.repeat(boundaries, 3)}
-        figure.add_scatter(
-            **lines, mode="lines", line={"color": colour, "width": 1}, hoverinfo="skip", name="Node boundary"
-        )
+        figure.add_scatter(**lines, mode="lines", line={"color": colour, "width": 1}, hoverinfo="skip", name=NODE_LINES)
 
 
 def _headline(run: Run, heat: Heat) -> str:

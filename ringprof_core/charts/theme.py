@@ -25,7 +25,8 @@ BLUE, SKY, GREEN, ORANGE, RED, PURPLE, GREY = (
 SERIES = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, GREY)
 SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "star")
 FAINT = "rgba(140,140,140,0.25)"
-DIVERGING = [[0, "#053C6B"], [0.25, SKY], [0.5, "#E8E8E8"], [0.75, ORANGE], [1, "#8A3000"]]
+# Flat round its middle, so that noise stays grey.
+DIVERGING = [[0, "#053C6B"], [0.22, SKY], [0.42, "#DFE5EA"], [0.58, "#ECE6DC"], [0.78, ORANGE], [1, "#8A3000"]]
 PARTS = {
     "Compute": BLUE,
     "Compute with a hidden transfer": SKY,

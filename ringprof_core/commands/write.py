@@ -29,12 +29,16 @@ def convert(arguments: Namespace) -> None:
 
 
 def report(arguments: Namespace) -> None:
-    from ringprof_core.report.html import Options, render  # plotly is slow to import
+    from ringprof_core.report.html import Options, render, usual_baseline  # plotly is slow to import
 
     before = read_runs(arguments, [arguments.baseline]) if arguments.baseline else []
     if before[1:]:
         raise InputError(f"{arguments.baseline} holds {len(before)} runs. Name the files of one as the baseline.")
     runs = with_distinct_names([*before, *read_runs(arguments)])
     with atomic_file(arguments.output) as file:
-        file.write(render(runs, Options(arguments.title, arguments.notes, runs[0] if before else None)).encode())
+        file.write(
+            render(
+                runs, Options(arguments.title, arguments.notes, runs[0] if before else usual_baseline(runs))
+            ).encode()
+        )
     warn(f"Wrote {arguments.output}.")

@@ -36,6 +36,11 @@ class Options:
     baseline: Run | None = None
 
 
+def usual_baseline(runs: Sequence[Run]) -> Run | None:
+    """The first run, if another is of the same job."""
+    return runs[0] if same_job(runs, runs[0])[1:] else None
+
+
 def render(runs: Sequence[Run], options: Options) -> str:
     curves = [series for series in scaling(runs) if series.points[1:]]
     baseline = options.baseline

@@ -47,7 +47,7 @@ def what_if_panel(run: Run) -> None:
         )
     show.caption(" ".join(result.assumptions))
     if scenario != Scenario():
-        _before_and_after(run, result)
+        _before_and_after(run, scenario, result)
 
 
 def choose_forecast() -> tuple[int | None, bool]:
@@ -81,12 +81,12 @@ def _scenario(run: Run) -> Scenario:
     return Scenario(tuple(fix_ranks), tuple(fix_links), bandwidth or 1, compute or 1, gpu, balance, gpus, keep_sequence)
 
 
-def _before_and_after(run: Run, result: WhatIf) -> None:
+def _before_and_after(run: Run, scenario: Scenario, result: WhatIf) -> None:
     iteration, ranks = timeline.typical_iteration(run), tuple(timeline.ranks_that_matter(run, most=4))
-    if result.after is None or iteration is None:
+    if iteration is None:
         return
     before = timeline.timeline(run, iteration, ranks)
-    after = timeline.changed_timeline(result.after, iteration, ranks)
+    after = timeline.changed_timeline(run, scenario, iteration, ranks)
     if before and after:
         window = timeline.common_window(before, after)
         show.chart(timeline_chart(run, before, window, "before", f"Before: {seconds(result.time_s)}"))

@@ -129,12 +129,13 @@ def test_each_page_opens_by_its_own_address_on_a_cold_server(browser, team_hub):
         "heatmaps": "heatmap",
         "timeline": "timeline",
         "compare": "waterfall",
-        "": "time_split",
+        "overview": "time_split",
     }
     with serving(env={"HF_ENDPOINT": team_hub.url}) as server:
         for path, words in {**charts, "diagnose": None, "report": None}.items():
             page = visit(browser, f"{server.url}/{path}?src=team/sweep")
             assert "Add logs" in shown(page)
+            assert "Page not found" not in shown(page)
             assert traces(page, words) if words else "sweep/" in shown(page)
             page.context.close()
 

@@ -55,7 +55,7 @@ class Trace:
                 self._read_header(held[held.find(b"{") : start.end()] + b"]}")
                 held, started = held[start.end() :], True
             if started and (cut := _last_boundary(held, len(piece))):
-                yield self._decode(held[: cut.start() + 1])
+                yield self._decode(memoryview(held)[: cut.start() + 1])
                 held = held[cut.end() :]
             file.limits.check("line_mb", len(held), file.name, "the length of one event")
         if not started:
@@ -80,12 +80,12 @@ class Trace:
                     self._file.note("The trace's header is malformed, so its rank and GPU may be unknown.")
                 return
 
-    def _decode(self, text: bytes) -> list[Event]:
+    def _decode(self, text: bytes | memoryview) -> list[Event]:
         events = _try(text)
         if events is None:
-            events = _try(text := _repaired(text))
+            events = _try(repaired := _repaired(bytes(text)))
         if events is None:
-            singles = [_try(single + b"}") for single in _BETWEEN.split(text[:-1])]
+            singles = [_try(single + b"}") for single in _BETWEEN.split(repaired[:-1])]
             self._dropped += singles.count(None)
             events = [event for single in singles for event in single or ()]
         return events
@@ -98,7 +98,7 @@ def _last_boundary(text: bytes, new: int) -> re.Match[bytes] | None:
     return None
 
 
-def _try(text: bytes) -> list[Event] | None:
+def _try(text: bytes | memoryview) -> list[Event] | None:
     try:
         return _EVENTS.decode(b"".join((b"[", text, b"]")))
     except (msgspec.DecodeError, UnicodeError, RecursionError):
