@@ -73,8 +73,10 @@ class _Spans:
         posted = np.maximum(end, end[:, ring.next])
         bound = np.maximum(np.minimum(finish, finish[:, ring.next]) - posted, 0)
         usual = float(np.quantile(bound, 0.2))
-        # Between two later links, a long span is their doing.
-        is_explained = np.minimum(posted[:, ring.prev], posted[:, ring.next]) - posted > (bound - usual) / 2
+        # A long span says nothing of a link if the end that finished first was held that long by its other link.
+        due = posted + np.where(self.exposed, self.speed * size[:, -1], usual)
+        other_due = np.where(finish <= finish[:, ring.next], due[:, ring.prev], due[:, ring.next])
+        is_explained = ~self.exposed & (other_due - due > (bound - usual) / 2)
         times = np.where(is_explained, np.minimum(bound, usual), bound)
         return np.nan_to_num(medians(ratio(times, size[:, -1]), axis=0))
 

@@ -164,3 +164,8 @@ def test_a_causal_ring_seen_from_rank_0_alone():
 
 def test_a_steady_rise_over_three_iterations():
     assert found(simulated(drift=0.05)) == [("drift", ())]
+
+
+def test_links_where_two_waves_of_waiting_meet_are_not_blamed():
+    run = simulated(ranks=8, iterations=1, link_gbps=225, slow_gpus={4: 1.94}, slow_links={0: 8.9}, log_transfers=False)
+    assert sorted(found(run)) == [("slow_gpu", (4,)), ("slow_link", (0, 1))]
