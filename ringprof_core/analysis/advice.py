@@ -8,6 +8,7 @@ _SETTINGS = {
     "kineto": "profile every rank with ProfilerActivity.CUDA, and call profiler.step() each iteration",
     "megatron": (
         "run Megatron with --timing-log-level 2 --timing-log-option all, or with --profile --use-pytorch-profiler"
+        " and every rank in --profile-ranks"
     ),
     "composer": "add Composer's Profiler with torch_prof_folder set, which writes a trace for each rank",
     "deepmd": 'set "profiling": true in the training section of the input; the PyTorch back end then writes a trace',

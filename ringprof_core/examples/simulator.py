@@ -57,7 +57,7 @@ def simulate(job: Job) -> list[Iteration]:
 
 
 def _one_pass(
-    job: Job, number: int, phase: str, random: np.random.Generator
+    job: Job, number: int, phase: str, random: "np.random.Generator"
 ) -> tuple[float, dict[tuple[str, str], Floats]]:
     rank, steps = np.arange(job.ranks), job.ranks // job.stride
     receiver = (rank + job.direction * job.stride) % job.ranks

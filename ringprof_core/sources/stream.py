@@ -1,8 +1,9 @@
 """A one-way byte stream that can look ahead, and that keeps what it had when its source breaks off."""
 
-import zlib
 from collections.abc import Callable
 from typing import IO
+
+from isal import isal_zlib
 
 from ringprof_core.errors import InputError
 
@@ -48,10 +49,10 @@ class Stream:
 
 
 class Gunzip:
-    """`gzip.GzipFile` inflates 8 kB at a time, and waits for the interpreter lock after each while threads decode."""
+    """Unlike `gzip.GzipFile`, this inflates a large piece at a time, so it seldom waits for the interpreter lock."""
 
     def __init__(self, packed: Stream) -> None:
-        self._packed, self._inflater, self._held = packed, zlib.decompressobj(wbits=31), b""
+        self._packed, self._inflater, self._held = packed, isal_zlib.decompressobj(wbits=31), b""
 
     def read(self, size: int) -> bytes:
         while True:
@@ -60,7 +61,7 @@ class Gunzip:
                 if not self._held:
                     return b""
                 self._held = self._held.lstrip(b"\0")
-                self._inflater = zlib.decompressobj(wbits=31) if self._held else self._inflater
+                self._inflater = isal_zlib.decompressobj(wbits=31) if self._held else self._inflater
                 continue
             is_dry, data = not self._held, self._inflater.decompress(self._held, size)
             self._held = self._inflater.unused_data if self._inflater.eof else self._inflater.unconsumed_tail

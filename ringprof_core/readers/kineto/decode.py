@@ -50,13 +50,15 @@ class Trace:
     def events(self) -> Iterator[list[Event]]:
         file, held, started = self._file, b"", False
         for piece in file.pieces():
+            if not started:
+                held, piece = held + piece, b""
+                if start := _START.search(held):
+                    self._read_header(held[held.find(b"{") : start.end()] + b"]}")
+                    held, piece, started = b"", held[start.end() :], True
+            if cut := _last_boundary(piece):
+                yield self._decode(held, memoryview(piece)[: cut.start() + 1])
+                held, piece = b"", piece[cut.end() :]
             held += piece
-            if not started and (start := _START.search(held)):
-                self._read_header(held[held.find(b"{") : start.end()] + b"]}")
-                held, started = held[start.end() :], True
-            if started and (cut := _last_boundary(held, len(piece))):
-                yield self._decode(memoryview(held)[: cut.start() + 1])
-                held = held[cut.end() :]
             file.limits.check("line_mb", len(held), file.name, "the length of one event")
         if not started:
             old = held.lstrip().startswith(b"[")
@@ -80,10 +82,10 @@ class Trace:
                     self._file.note("The trace's header is malformed, so its rank and GPU may be unknown.")
                 return
 
-    def _decode(self, text: bytes | memoryview) -> list[Event]:
-        events = _try(text)
+    def _decode(self, *parts: bytes | memoryview) -> list[Event]:
+        events = _try(*parts)
         if events is None:
-            events = _try(repaired := _repaired(bytes(text)))
+            events = _try(repaired := _repaired(b"".join(parts)))
         if events is None:
             singles = [_try(single + b"}") for single in _BETWEEN.split(repaired[:-1])]
             self._dropped += singles.count(None)
@@ -91,16 +93,16 @@ class Trace:
         return events
 
 
-def _last_boundary(text: bytes, new: int) -> re.Match[bytes] | None:
-    for window in (4096, new + 4096):
+def _last_boundary(text: bytes) -> re.Match[bytes] | None:
+    for window in (4096, len(text)):
         if matches := list(_BETWEEN.finditer(text, max(len(text) - window, 0))):
             return matches[-1]
     return None
 
 
-def _try(text: bytes | memoryview) -> list[Event] | None:
+def _try(*parts: bytes | memoryview) -> list[Event] | None:
     try:
-        return _EVENTS.decode(b"".join((b"[", text, b"]")))
+        return _EVENTS.decode(b"".join((b"[", *parts, b"]")))
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
 

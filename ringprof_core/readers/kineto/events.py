@@ -11,7 +11,7 @@ COMPUTE, COMM, COPY = 0, 1, 2
 _GPU = {"kernel": COMPUTE, "gpu_memcpy": COPY, "gpu_memset": COPY, "memcpy": COPY, "memset": COPY}
 _GPU |= {name.capitalize(): kind for name, kind in _GPU.items()}
 _LAUNCH = {"cuda_runtime", "cuda_driver", "Runtime", "runtime"}
-_ANNOTATED = {"Prof", "nccl", "gloo"}  # how the names that matter begin
+_ANNOTATED = ("ProfilerStep#", "nccl:", "gloo:")  # how the names that matter begin
 _COLLECTIVES = {
     "reducescatter": "reduce_scatter",
     "allreduce": "all_reduce",
@@ -52,16 +52,7 @@ class Events:
     _kernels: dict[str, tuple[str, bool]] = field(default_factory=dict)
 
     def add(self, batch: list[Event]) -> None:
-        work, launches, annotations = [], [], []
-        for event in batch:
-            if not (0 <= event.dur < 1e12 and -1e17 < event.ts < 1e17):
-                continue
-            if event.cat in _LAUNCH:
-                launches.append(event)
-            elif event.cat in _GPU:
-                work.append(event)
-            elif event.name[:4] in _ANNOTATED and event.cat != "gpu_user_annotation":
-                annotations.append(event)
+        work, launches, annotations = _by_kind(batch)
         self.launch_start.update([(event.args.correlation, event.ts) for event in launches])
         self.kernel_launches += len([event for event in launches if "LaunchKernel" in event.name])
         for event in work:
@@ -81,6 +72,20 @@ class Events:
             elif event.name.startswith(("nccl:", "gloo:")):
                 calls = self.gloo_calls if event.name.startswith("gloo:") else self.nccl_calls
                 calls.append((event.ts, event.dur, event.name))
+
+
+def _by_kind(batch: list[Event]) -> tuple[list[Event], list[Event], list[Event]]:
+    """GPU work, launches and annotations. This loop sees every event of a trace, so it does little for each."""
+    work: list[Event] = []
+    launches: list[Event] = []
+    others: list[Event] = []
+    ignored: list[Event] = []
+    places = dict.fromkeys(_GPU, work) | dict.fromkeys(_LAUNCH, launches) | {"gpu_user_annotation": ignored}
+    for event in batch:
+        if 0.0 <= event.dur < 1e12 and -1e17 < event.ts < 1e17:
+            places.get(event.cat, others).append(event)
+    wanted = {name for name in {event.name for event in others} if name.startswith(_ANNOTATED)}
+    return work, launches, [event for event in others if event.name in wanted] if wanted else []
 
 
 def whole_number(value: object) -> int | None:
