@@ -107,3 +107,14 @@ def test_bad_input_exits_2_with_its_cause(cli, log, arguments, cause):
     out, err = cli(*[log if argument == "LOG" else argument for argument in arguments], status=2)
     assert cause in err
     assert not out
+
+
+def test_json_holds_no_rounding_noise(cli, tmp_path):
+    lines = (
+        f'"rank_0_{phase}_{metric}_step_0(s)": {value},'
+        for phase, values in (("fwd", (0.1, 0.1)), ("bwd", (0.2, 0.4)))
+        for metric, value in zip(("comp_time", "wait_time"), values, strict=True)
+    )
+    (path := tmp_path / "job.log").write_text("{\n" + "\n".join(lines) + "\n}\n")
+    [summary], _ = cli("summary", path, "--json")
+    assert (summary["time_s"], summary["compute_s"], summary["idle_s"]) == (0.8, 0.3, 0)

@@ -77,6 +77,7 @@ def timing(run: Run) -> Timing:
         parts = parts.drop_nulls("rank")
     if not columns["idle_s"].height and basis != "compute only":
         rest = (pl.col("time_s") - pl.col("compute_s") - pl.col("exposed_comm_s")).clip(lower_bound=0)
+        rest = rest.round(12)  # what is left below a picosecond is the sums' rounding, not idle time
         parts = parts.join(times, on="iteration", how="left").with_columns(idle_s=rest).drop("time_s")
     whole = times.filter(pl.col("iteration").is_in(whole_iterations(run).implode()), pl.col("time_s") > 0)
     return Timing(basis if whole.height else None, whole.sort("iteration"), parts.sort(_KEY))

@@ -8,6 +8,8 @@ from typing import IO, Any
 
 from ringprof_core.plaintext import one_line, printable
 
+_DIGITS = 12
+
 
 def say(text: str = "") -> None:
     _write(sys.stdout, text)
@@ -23,7 +25,7 @@ def progress(share: float, text: str) -> None:
 
 
 def say_json(value: Any) -> None:
-    print(json.dumps(_finite(value), indent=2))
+    print(json.dumps(_for_json(value), indent=2))
 
 
 def say_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
@@ -38,9 +40,12 @@ def _write(stream: IO[str], text: str) -> None:
     print(printable(text).encode(encoding, errors="replace").decode(encoding), file=stream)
 
 
-def _finite(value: Any) -> Any:
+def _for_json(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: _for_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+        return [_for_json(item) for item in value]
+    if not isinstance(value, float) or value.is_integer():
+        return value
+    # Sums run in parallel, so their last digits differ from run to run and would show in a diff.
+    return float(f"{value:.{_DIGITS}g}") if math.isfinite(value) else None
