@@ -74,7 +74,7 @@ def percent(share: float | None) -> str:
     return f"{share:.1%}" if abs(share) < 0.1 else f"{share:.0%}"
 
 
-def change(share: float) -> str:
+def signed_percent(share: float) -> str:
     return f"{share:+z.1%}"
 
 

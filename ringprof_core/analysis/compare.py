@@ -17,7 +17,7 @@ from ringprof_core.analysis.timing import timing
 from ringprof_core.analysis.totals import summed
 from ringprof_core.errors import InputError
 from ringprof_core.model import Run, metric_names
-from ringprof_core.units import percent, seconds
+from ringprof_core.units import percent, seconds, signed_percent
 
 _LEAST_CHANGE = 0.01
 _LEAST_WITHOUT_SPREAD = 0.02
@@ -58,11 +58,11 @@ def compare(base: Run, new: Run) -> Comparison:
         is_real, doubt = abs(change) >= _LEAST_WITHOUT_SPREAD, "a single iteration has no spread, so this may be noise"
     else:
         is_real = abs(change) >= _LEAST_CHANGE and (interval[0] > 0 or interval[1] < 0)
-        doubt = f"95% interval {interval[0]:+z.1%} to {interval[1]:+z.1%}"
+        doubt = f"95% interval {signed_percent(interval[0])} to {signed_percent(interval[1])}"
     verdict = "same" if not is_real else "slower" if change > 0 else "faster"
     figures = f"{seconds(new_s)} against {seconds(base_s)} an iteration; {doubt}"
     amount = f"is {verdict}: it takes {percent(abs(change))} {'more' if change > 0 else 'less'} time"
-    text = f"The new run {amount if is_real else f'shows no clear change: {change:+z.1%}'}{per} ({figures})."
+    text = f"The new run {amount if is_real else f'shows no clear change: {signed_percent(change)}'}{per} ({figures})."
     old, now = ({(f.kind, f.ranks, f.link): f for f in diagnose(run).findings} for run in (base, new))
     return Comparison(
         base.name,

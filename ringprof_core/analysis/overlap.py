@@ -57,6 +57,11 @@ def bandwidth_needs(run: Run) -> list[Need]:
     return [need_of(one, grid) for one in grid.passes if one.compute.shape[1] > 1] if grid else []
 
 
+def bandwidth_to_hide(run: Run) -> float:
+    """Bytes a second at which the transfers of every pass hide; 0 where the log cannot say."""
+    return max((need.needed or 0 for need in bandwidth_needs(run)), default=0)
+
+
 def step_starts(one: Pass, grid: Grid) -> Floats:
     """From the logged waits where there are any, else from the replay."""
     if one.wait is None:

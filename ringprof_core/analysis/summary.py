@@ -10,6 +10,7 @@ from ringprof_core.analysis.grid import ring_grid
 from ringprof_core.analysis.stats import median_of
 from ringprof_core.analysis.timers import impossible_timers
 from ringprof_core.analysis.timing import PARTS, timing
+from ringprof_core.analysis.totals import in_whole_iteration
 from ringprof_core.model import Run, once_per_run
 
 WAITS_IMPLAUSIBLE = "The wait timer reads microseconds although the transfers outlast the compute, so it is not used."
@@ -51,7 +52,7 @@ class Summary:
 @once_per_run
 def summarize(run: Run) -> Summary:
     timed, facts = timing(run), run.facts
-    means = timed.whole_parts(run).group_by("iteration").agg(pl.col(PARTS).mean())
+    means = timed.parts.filter(in_whole_iteration(run)).group_by("iteration").agg(pl.col(PARTS).mean())
     parts = {part: median_of(means[part]) for part in PARTS}
     totals = (pl.when(pl.col(part).count() > 0).then(pl.col(part).sum()) for part in PARTS)
     per_rank = run.ranks.select("rank").join(timed.parts.group_by("rank").agg(totals), on="rank", how="left")

@@ -10,7 +10,7 @@ from ringprof_core.analysis.grid import Grid, ring_grid
 from ringprof_core.analysis.replay import beside_each_step, replay
 from ringprof_core.analysis.stats import Floats, median_of
 from ringprof_core.analysis.timers import trusted_transfer_metrics
-from ringprof_core.analysis.totals import by_rank, metric_totals, summed, whole_iterations
+from ringprof_core.analysis.totals import by_rank, in_whole_iteration, metric_totals, summed
 from ringprof_core.model import Run, metric_names, once_per_run
 
 Basis = Literal["measured", "modelled", "compute only"]
@@ -27,9 +27,6 @@ class Timing:
     @property
     def time_s(self) -> float | None:
         return median_of(self.times["time_s"])
-
-    def whole_parts(self, run: Run) -> pl.DataFrame:
-        return self.parts.filter(pl.col("iteration").is_in(whole_iterations(run).implode()))
 
 
 @once_per_run
@@ -79,8 +76,14 @@ def timing(run: Run) -> Timing:
         rest = (pl.col("time_s") - pl.col("compute_s") - pl.col("exposed_comm_s")).clip(lower_bound=0)
         rest = rest.round(12)  # what is left below a picosecond is the sums' rounding, not idle time
         parts = parts.join(times, on="iteration", how="left").with_columns(idle_s=rest).drop("time_s")
-    whole = times.filter(pl.col("iteration").is_in(whole_iterations(run).implode()), pl.col("time_s") > 0)
+    whole = times.filter(in_whole_iteration(run), pl.col("time_s") > 0)
     return Timing(basis if whole.height else None, whole.sort("iteration"), parts.sort(_KEY))
+
+
+def least_exposed_s(run: Run) -> float | None:
+    """What even the least-waiting rank spends on communication, so that waiting for a straggler is not counted."""
+    least = timing(run).parts.filter(in_whole_iteration(run)).group_by("iteration").agg(pl.col("exposed_comm_s").min())
+    return median_of(least["exposed_comm_s"])
 
 
 def _logged_total(run: Run) -> pl.DataFrame:
@@ -89,13 +92,16 @@ def _logged_total(run: Run) -> pl.DataFrame:
     for wider in ("phase", "rank"):
         if rows[wider].null_count():
             rows = rows.filter(pl.col(wider).is_null())
-    slowest = rows.group_by("iteration", "phase").agg(pl.col("value").max())
-    return slowest.group_by("iteration").agg(time_s=pl.col("value").sum())
+    return _slowest_of_each_phase(rows)
 
 
 def _slowest(run: Run, names: list[str]) -> pl.DataFrame:
     """A ring's passes follow each other; a pipeline's interleave."""
     rows = by_rank(run, names).with_columns(phase=None) if run.facts.topology == "pipeline" else summed(run, names)
+    return _slowest_of_each_phase(rows)
+
+
+def _slowest_of_each_phase(rows: pl.DataFrame) -> pl.DataFrame:
     slowest = rows.group_by("iteration", "phase").agg(pl.col("value").max())
     return slowest.group_by("iteration").agg(time_s=pl.col("value").sum())
 

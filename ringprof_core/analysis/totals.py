@@ -36,8 +36,11 @@ def by_rank(run: Run, names: list[str], column: str = "value") -> pl.DataFrame:
 
 def logged_figure(run: Run, channel: str) -> pl.Series:
     """A figure such as the logged MFU, in each whole iteration."""
-    rows = summed(run, metric_names(run, "other", channel))
-    return rows.filter(pl.col("iteration").is_in(whole_iterations(run).implode()))["value"]
+    return summed(run, metric_names(run, "other", channel)).filter(in_whole_iteration(run))["value"]
+
+
+def in_whole_iteration(run: Run) -> pl.Expr:
+    return pl.col("iteration").is_in(whole_iterations(run).implode())
 
 
 def whole_iterations(run: Run) -> pl.Series:

@@ -15,7 +15,7 @@ from ringprof_core.analysis.peers import gain_from_fixing, rank_compute
 from ringprof_core.analysis.replay import Pass, replayed_times
 from ringprof_core.analysis.stats import Floats, median, medians
 from ringprof_core.analysis.summary import summarize
-from ringprof_core.analysis.timing import timing
+from ringprof_core.analysis.timing import least_exposed_s, timing
 from ringprof_core.analysis.topology import make_ring, ring_length, ring_stride
 from ringprof_core.errors import InputError
 from ringprof_core.facts import Facts
@@ -233,9 +233,7 @@ def _bound(run: Run, time_s: float, scenario: Scenario, speed: float, assumption
         return WhatIf(run.name, time_s, None, None, assumptions=(f"This run cannot answer that: {reason}.",))
     fixed = gain_from_fixing(run, scenario.fix_ranks) if scenario.fix_ranks else 0.0
     slowest = median(np.fmax.reduce(compute.seconds, axis=1)) - fixed if compute else summary.compute_s or 0
-    # What even the least-waiting rank spends on communication; the rest is waiting for peers.
-    exposed = timing(run).whole_parts(run).group_by("iteration").agg(pl.col("exposed_comm_s").min())["exposed_comm_s"]
-    gain = fixed + slowest * (1 - 1 / speed) + np.nan_to_num(median(exposed)) * (1 - 1 / scenario.bandwidth_scale)
+    gain = fixed + slowest * (1 - 1 / speed) + (least_exposed_s(run) or 0) * (1 - 1 / scenario.bandwidth_scale)
     assumptions.append(
         "This is no ring, so nothing is replayed: all of the changed time is taken to be on the critical path."
     )

@@ -12,7 +12,7 @@ from ringprof_core.commands.reading import read_runs
 from ringprof_core.errors import InputError
 from ringprof_core.facts import BY_USER, Facts
 from ringprof_core.plaintext import code_span
-from ringprof_core.units import amount, number, percent, seconds, signed_seconds
+from ringprof_core.units import amount, number, percent, seconds, signed_percent, signed_seconds
 
 _MOST_NOTES = 12
 
@@ -95,14 +95,14 @@ def whatif(arguments: Namespace) -> None:
         rows = []
         for r in results:
             predicted = r.predicted_s and f"{'at best ' * r.is_bound}{seconds(r.predicted_s)}"
-            change = f"{r.predicted_s / r.time_s - 1:+z.1%}" if r.predicted_s and r.time_s else None
+            change = signed_percent(r.predicted_s / r.time_s - 1) if r.predicted_s and r.time_s else None
             rows.append(
                 (
                     r.run,
                     r.time_s and seconds(r.time_s),
                     predicted,
                     change,
-                    None if r.model_error is None else f"{r.model_error:+z.1%}",
+                    None if r.model_error is None else signed_percent(r.model_error),
                 )
             )
         say_table(("run", "time", "predicted (modelled)", "change", "replay against measured"), rows)
@@ -170,7 +170,8 @@ def _markdown(result: Comparison, gate: list[str]) -> str:
     def cell(text: str) -> str:
         return code_span(text).replace("|", "\\|")
 
-    lines = [f"### ringprof: {result.verdict} ({result.change:+z.1%})", "", " ".join([result.text, *gate]), ""]
+    heading = f"### ringprof: {result.verdict} ({signed_percent(result.change)})"
+    lines = [heading, "", " ".join([result.text, *gate]), ""]
     lines += ["| | time an iteration |", "|---|---:|", f"| baseline {cell(result.base)} | {seconds(result.base_s)} |"]
     lines += [f"| {cell(part)} | {signed_seconds(change)} |" for part, change in result.parts]
     lines += [f"| new {cell(result.new)} | {seconds(result.new_s)} |", ""]

@@ -3,7 +3,7 @@
 from ringprof_core.errors import InputError, NotALog
 from ringprof_core.readers import composer, deepmd, kineto, megatron, ring, tables, torchtitan
 from ringprof_core.readers.base import Reader
-from ringprof_core.sources import File, text
+from ringprof_core.sources import File, parquet, text
 
 # The loosest tests come last.
 READERS = {
@@ -22,7 +22,7 @@ _LOOKS = (2**16, 2**20, 2**25)  # a log can begin with megabytes of a launcher's
 
 
 def reader_for(file: File) -> Reader:
-    if file.peek(4) == b"PAR1":
+    if file.peek(4) == parquet.MAGIC:
         return tables.READER
     start = file.head(_LOOKS[0])
     if start.startswith(b"version https://git-lfs"):

@@ -40,6 +40,12 @@ class Reader:
     assemble: Callable[[list[Part[Any]], Options], list[Run]]  # all of one load's parts -> runs
 
 
+def is_unusable(unit: pl.Expr) -> pl.Expr:
+    """Of the column `value`: not finite, absurdly large, or a negative time or size."""
+    value = pl.col("value")
+    return ~value.is_finite() | (value.abs() >= 1e18) | ((value < 0) & unit.is_in(["s", "B"]))
+
+
 def make_run(
     name: str,
     format: str,

@@ -6,7 +6,7 @@ import polars as pl
 import streamlit as st
 
 from ringprof_core.analysis.grid import ring_grid
-from ringprof_core.analysis.overlap import bandwidth_needs
+from ringprof_core.analysis.overlap import bandwidth_to_hide
 from ringprof_core.analysis.topology import ring_stride
 from ringprof_core.errors import InputError
 from ringprof_core.facts import SPECS
@@ -81,7 +81,7 @@ def ask_bandwidth(runs: Sequence[Run]) -> None:
     if not lacking:
         return
     run, names = lacking[-1], [run.name for run in lacking]
-    gpu, needed = find_gpu(run.facts.gpu_model), max((need.needed or 0 for need in bandwidth_needs(run)), default=0)
+    gpu, needed = find_gpu(run.facts.gpu_model), bandwidth_to_hide(run)
     text = "This log has bytes but no transfer times. Give a link's bandwidth, and the transfers are modelled."
     text += f" They hide behind compute only above {gbps(needed)}." if needed else ""
     text += f" The {gpu.name}'s {gpu.link} carries {gpu.link_gbps:g} GB/s." if gpu else ""

@@ -12,7 +12,7 @@ from ringprof_core.gpus import GPUS
 from ringprof_core.model import Run
 from ringprof_core.ui import choices, show
 from ringprof_core.ui.figures import tile
-from ringprof_core.units import change, seconds
+from ringprof_core.units import seconds, signed_percent
 
 
 def what_if_panel(run: Run) -> None:
@@ -31,7 +31,7 @@ def what_if_panel(run: Run) -> None:
         tile(
             "Gain",
             seconds(round(result.time_s - result.predicted_s, 9)),
-            f"{change(result.predicted_s / result.time_s - 1)} time",
+            f"{signed_percent(result.predicted_s / result.time_s - 1)} time",
         )
     with places[3]:
         error, help = (
@@ -41,7 +41,7 @@ def what_if_panel(run: Run) -> None:
         unknown = "nothing replayed" if result.is_bound else "nothing measured"
         tile(
             "Replay error",
-            None if error is None else change(error),
+            None if error is None else signed_percent(error),
             unknown if error is None else "against measured",
             help,
         )

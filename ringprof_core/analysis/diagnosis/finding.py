@@ -5,6 +5,7 @@ from typing import Any
 
 from ringprof_core.analysis.timing import timing
 from ringprof_core.model import Run
+from ringprof_core.units import rank_list
 
 LEAST_SHARE = 0.01  # of an iteration: what costs less is no finding
 
@@ -71,6 +72,7 @@ def by_node(run: Run, slow: list[int]) -> list[tuple[int, ...]]:
     return whole + [(rank,) for ranks in nodes.values() if len(ranks) < size for rank in ranks]
 
 
-def node_name(run: Run, rank: int) -> str:
-    hosts = run.ranks.filter(rank=rank)["host"].drop_nulls()
-    return hosts[0] if len(hosts) else str(rank // run.facts.gpus_per_node)
+def node_label(run: Run, ranks: tuple[int, ...]) -> str:
+    hosts = run.ranks.filter(rank=ranks[0])["host"].drop_nulls()
+    name = hosts[0] if len(hosts) else ranks[0] // run.facts.gpus_per_node
+    return f"Node {name} ({rank_list(ranks)})"

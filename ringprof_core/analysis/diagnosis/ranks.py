@@ -1,14 +1,13 @@
 """Findings from comparing ranks with their peers. Without a replay, each cost is an upper bound."""
 
 import numpy as np
-import polars as pl
 
 from ringprof_core.analysis.advice import how_to_log_more
-from ringprof_core.analysis.diagnosis.finding import Diagnosis, by_node, finding, node_name
+from ringprof_core.analysis.diagnosis.finding import Diagnosis, by_node, finding, node_label
 from ringprof_core.analysis.peers import RankTable, gain_if, peer_groups, peer_level, rank_compute, rank_table
-from ringprof_core.analysis.stats import Floats, Ints, median, median_of, medians, outliers, ratio, spread
+from ringprof_core.analysis.stats import Floats, Ints, median, medians, outliers, ratio, spread
 from ringprof_core.analysis.summary import summarize
-from ringprof_core.analysis.timing import timing
+from ringprof_core.analysis.timing import least_exposed_s
 from ringprof_core.model import Run, metric_names
 from ringprof_core.units import count, percent, rank_list, seconds, upper_first
 
@@ -55,7 +54,7 @@ def _slow_ranks(run: Run, table: RankTable, groups: Ints, time_s: float, diagnos
         if max(alone, last) < _LEAST_SHARE * time_s:
             continue
         own, usual = median(table.seconds[:, chosen]), median(level[:, chosen])
-        who = f"Node {node_name(run, ranks[0])} ({rank_list(ranks)})" if ranks[1:] else f"Rank {ranks[0]}"
+        who = node_label(run, ranks) if ranks[1:] else f"Rank {ranks[0]}"
         slower = f"{percent(own / usual - 1)} slower" if usual else "longer"
         text = (
             f"{who} computes {slower} than its peers ({seconds(own)} against {seconds(usual)}). {_cost(alone, time_s)}"
@@ -131,9 +130,7 @@ def _late_ranks(run: Run, time_s: float, diagnosis: Diagnosis, knows_compute: bo
 
 
 def _exposed_communication(run: Run, time_s: float, diagnosis: Diagnosis) -> None:
-    """What even the least-waiting rank spends on it, so that waiting for a straggler is not counted."""
-    least = timing(run).whole_parts(run).group_by("iteration").agg(pl.col("exposed_comm_s").min())
-    exposed = median_of(least["exposed_comm_s"])
+    exposed = least_exposed_s(run)
     if exposed is None:
         diagnosis.not_checked.append(f"Exposed communication: it is not in this log. {how_to_log_more(run)}")
     elif run.facts.topology == "pipeline":

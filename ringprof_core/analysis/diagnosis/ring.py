@@ -10,12 +10,12 @@ from ringprof_core.analysis.diagnosis.finding import Diagnosis, finding
 from ringprof_core.analysis.diagnosis.ring_faults import Fault
 from ringprof_core.analysis.diagnosis.stalls import stalls
 from ringprof_core.analysis.health import Health
-from ringprof_core.analysis.overlap import bandwidth_needs
+from ringprof_core.analysis.overlap import bandwidth_to_hide
 from ringprof_core.analysis.replay import replayed_times
 from ringprof_core.analysis.stats import Floats, median
 from ringprof_core.analysis.whatif import Scenario, calibrated, changed, predict
 from ringprof_core.model import Run
-from ringprof_core.units import change, gbps, percent, seconds
+from ringprof_core.units import gbps, percent, seconds, signed_percent
 
 
 def diagnose_ring(run: Run, health: Health, time_s: float, diagnosis: Diagnosis) -> dict[int, float]:
@@ -90,11 +90,11 @@ def _describe_checks(run: Run, health: Health, diagnosis: Diagnosis) -> None:
     error = predict(run, Scenario()).model_error or 0
     if abs(error) > 0.05 and grid.transfers:
         not_checked.append(
-            f"The replay is {change(error)} off the measured time, so these costs are rough. "
+            f"The replay is {signed_percent(error)} off the measured time, so these costs are rough. "
             "The rest lies in ranks or work that are not logged, or in another ring layout."
         )
     if grid.transfers is None:
-        needed = max((need.needed or 0 for need in bandwidth_needs(run)), default=0)
+        needed = bandwidth_to_hide(run)
         asks = f" Transfers hide only above {gbps(needed)}; give a bandwidth to model them." if needed else ""
         not_checked.append(
             f"Links and waiting: the log has no transfer or wait times, so it may be far from healthy.{asks}"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ringprof_core.analysis.diagnosis.finding import LEAST_SHARE, by_node, node_name
+from ringprof_core.analysis.diagnosis.finding import LEAST_SHARE, by_node, node_label
 from ringprof_core.analysis.health import Change, Health, scale_transfers
 from ringprof_core.analysis.overlap import Need, need_of
 from ringprof_core.analysis.replay import Pass
@@ -41,7 +41,7 @@ def slow_gpus(run: Run, health: Health) -> Iterator[Fault]:
         groups[MOST_OF_A_KIND:] = [tuple(sorted(rank for ranks in groups[MOST_OF_A_KIND:] for rank in ranks))]
     for ranks in groups:
         chosen, is_node = ring.positions(ranks), len(ranks) > 1 and by_node(run, list(ranks)) == [ranks]
-        who = f"Node {node_name(run, ranks[0])} ({rank_list(ranks)})" if is_node else upper_first(rank_list(ranks))
+        who = node_label(run, ranks) if is_node else upper_first(rank_list(ranks))
         own = median(sum(one.compute[health.grid.whole][..., chosen].sum(axis=1) for one in health.grid.passes))
         pace = median(score[chosen])
         text = (

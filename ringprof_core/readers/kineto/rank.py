@@ -19,7 +19,7 @@ from ringprof_core.sources import File
 from ringprof_core.spans import coarsen
 
 MOST_SPANS = 5000
-_MOST_KERNELS = 200
+MOST_KERNELS = 200
 _LANES = pl.Series(["compute", "communication", "copy"])
 _NO_STEP = -1
 Row = tuple[int, str, float, str]  # step, metric, value, unit
@@ -75,7 +75,7 @@ def read(file: File, options: Options) -> RankTrace:
         or {0: _clock(origin_us / 1e6)},
         rows,
         coarsen(spans.drop("group"), MOST_SPANS),
-        kernels.sort("time_s", "name", descending=True).head(_MOST_KERNELS),
+        kernels.sort("time_s", "name", descending=True).head(MOST_KERNELS),
         calls.drop_nulls("iteration").select("iteration", "group", "name", "start", "end"),
     )
 

@@ -10,7 +10,7 @@ from ringprof_core.facts import Facts
 from ringprof_core.model import Note, Run, as_samples
 from ringprof_core.readers.base import Options, Part, make_run
 from ringprof_core.readers.kineto.intervals import union
-from ringprof_core.readers.kineto.rank import RankTrace, Row
+from ringprof_core.readers.kineto.rank import MOST_KERNELS, RankTrace, Row
 from ringprof_core.readers.naming import Group, join_files, run_name
 from ringprof_core.spans import coarsen
 
@@ -75,7 +75,7 @@ def _run(parts: list[Part[RankTrace]]) -> Run:
         iterations=iterations,
         ranks=pl.DataFrame({"rank": list(ranks), "host": list(ranks.values())}),
         spans=spans,
-        kernels=kernels.sort("time_s", "name", descending=True).head(200),
+        kernels=kernels.sort("time_s", "name", descending=True).head(MOST_KERNELS),
     )
 
 

@@ -9,7 +9,7 @@ import polars as pl
 from ringprof_core.facts import SPECS, Facts
 from ringprof_core.metrics import infer_metrics
 from ringprof_core.model import LABELS, SAMPLES, Note, Run
-from ringprof_core.readers.base import Options, Part, make_run
+from ringprof_core.readers.base import Options, Part, is_unusable, make_run
 from ringprof_core.readers.naming import Group, gpus_in_name, join_files, run_name
 from ringprof_core.readers.ring.blocks import RingFile
 from ringprof_core.readers.ring.jobs import split_jobs
@@ -119,7 +119,7 @@ def _samples(
     values: pl.DataFrame, keys: pl.DataFrame, has_suspects: bool
 ) -> tuple[pl.DataFrame, list[tuple[str, str]]]:
     if has_suspects:
-        values = values.filter(~_is_unusable(pl.lit(keys["unit"].gather(values["key"]))))
+        values = values.filter(~is_unusable(pl.lit(keys["unit"].gather(values["key"]))))
     used = keys[values["key"].unique()]
     labelled = keys.select(
         *(pl.col(name).cast(pl.Enum(used[name].drop_nulls().unique().sort()), strict=False) for name in LABELS),
@@ -131,15 +131,10 @@ def _samples(
     return samples.select(list(SAMPLES)), used.select("metric", "unit").unique().rows()
 
 
-def _is_unusable(unit: pl.Expr) -> pl.Expr:
-    value = pl.col("value")
-    return ~value.is_finite() | (value.abs() >= 1e18) | ((value < 0) & unit.is_in(["s", "B"]))
-
-
 def _set_aside(part: Part[RingFile], keys: pl.DataFrame) -> list[Note]:
     if not part.content.suspects.height:
         return []
-    bad = part.content.suspects.join(keys, on="key").filter(_is_unusable(pl.col("unit"))).sort("line")
+    bad = part.content.suspects.join(keys, on="key").filter(is_unusable(pl.col("unit"))).sort("line")
     notes = [
         Note(f"{key} is {value}, which cannot be right, and was set aside.", part.source.name, line)
         for line, key, value in bad.select("line", "key", "value").head(20).iter_rows()

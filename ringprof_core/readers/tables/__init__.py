@@ -11,7 +11,7 @@ from ringprof_core.readers.tables.cells import Cells
 from ringprof_core.readers.tables.headers import meanings_of
 from ringprof_core.readers.tables.scaling_rows import scaling_runs
 from ringprof_core.readers.tables.tidy import tidy_runs
-from ringprof_core.sources import File
+from ringprof_core.sources import File, parquet
 
 _DAMAGE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError, KeyError, TypeError)
 
@@ -21,7 +21,7 @@ def sniff(head: str) -> bool:
 
 
 def read(file: File, options: Options) -> list[Run]:
-    if file.peek(4) == b"PAR1":
+    if file.peek(4) == parquet.MAGIC:
         data = b"".join(file.raw_pieces())
         try:
             table = pl.read_parquet(data)

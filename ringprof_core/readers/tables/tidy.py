@@ -9,7 +9,7 @@ from ringprof_core.facts import Facts
 from ringprof_core.metrics import Metric, infer_metrics
 from ringprof_core.model import Note, Run, as_samples
 from ringprof_core.plaintext import with_formulas
-from ringprof_core.readers.base import Part, make_run
+from ringprof_core.readers.base import Part, is_unusable, make_run
 from ringprof_core.readers.naming import run_name
 from ringprof_core.readers.tables.cells import Cells
 from ringprof_core.readers.tables.headers import unit_in
@@ -21,8 +21,7 @@ def tidy_runs(cells: Cells, columns: dict[str, str]) -> list[Run]:
     for column in ("rank", "step"):
         highest = table.select(pl.col(column).max()).item() or 0
         file.limits.check(column, highest, file.name, f"{column} {highest}")
-    value = pl.col("value")
-    usable = value.is_finite() & (value.abs() < 1e18) & ((value >= 0) | ~pl.col("unit").is_in(["s", "B"]))
+    usable = ~is_unusable(pl.col("unit"))
     kept = table.drop_nulls(["value", "metric"]).filter(usable, pl.col("iteration").fill_null(0) < 2**31)
     if kept.height < table.height:
         file.note(f"{table.height - kept.height:,} empty, negative or non-finite values were set aside.")
