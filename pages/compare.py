@@ -29,10 +29,10 @@ with right:
 if any(run.facts.simulated for run in (base, *chosen)):
     st.caption("This data is simulated.")
 
-for run in chosen:
-    result = compare(base, run)
+results = {run.name: compare(base, run) for run in chosen}
+for name, result in results.items():
     say = {"faster": st.success, "slower": st.error, "same": st.info}[result.verdict]
-    say(markdown(f"{run.name}: {result.text}" if chosen[1:] else result.text))
+    say(markdown(f"{name}: {result.text}" if chosen[1:] else result.text))
     for warning in result.warnings:
         show.caption(warning)
 if (dated := trend(same_job(list(runs.values()), base))).height > 2:
@@ -40,12 +40,8 @@ if (dated := trend(same_job(list(runs.values()), base))).height > 2:
 if not chosen:
     st.stop()
 
-new = (
-    runs[choices.select("In detail", "detail", [run.name for run in chosen], chosen[-1].name)]
-    if chosen[1:]
-    else chosen[0]
-)
-result = compare(base, new)
+new = runs[choices.select("In detail", "detail", list(results), chosen[-1].name)] if chosen[1:] else chosen[0]
+result = results[new.name]
 for title, run, findings in (
     ("Findings that appeared", new, result.appeared),
     ("Findings that went away", base, result.went_away),

@@ -62,8 +62,6 @@ def parser() -> argparse.ArgumentParser:
             _add_reading_flags(one)
         if json:
             one.add_argument("--json", action="store_true", help="print JSON in place of a table")
-        else:
-            one.set_defaults(json=False)
         return one
 
     one = command("serve", serve.serve, "open the dashboard", sources="*", json=False)

@@ -94,9 +94,7 @@ def predict(run: Run, scenario: Scenario) -> WhatIf:
         same, after = (_resized(run, health, after, n, scenario) for n in (run.facts.gpus or 1, scenario.gpus))
         replayed *= _typical_time(after) / (_typical_time(same) or 1)  # the ratio keeps what noise costs today
         assumptions += _forecast_assumptions(run, scenario)
-    is_measured = timing(run).basis == "measured"
-    error = unchanged_replay(run) / time_s - 1 if is_measured else None
-    return WhatIf(run.name, time_s, calibrated(run, replayed), error, False, tuple(assumptions), after)
+    return WhatIf(run.name, time_s, calibrated(run, replayed), replay_error(run), False, tuple(assumptions), after)
 
 
 def changed(passes: list[Pass], changes: Iterable[Change]) -> list[Pass]:
@@ -106,9 +104,20 @@ def changed(passes: list[Pass], changes: Iterable[Change]) -> list[Pass]:
 
 
 @once_per_run
-def unchanged_replay(run: Run) -> float:
+def unchanged_times(run: Run) -> Floats:
+    """The replayed length of each whole iteration; empty where the run is no ring."""
     health = ring_health(run)
-    return _typical_time(health.grid) if health else np.nan
+    return replayed_times(health.grid.passes, health.grid.ring)[health.grid.whole] if health else np.empty(0)
+
+
+def unchanged_replay(run: Run) -> float:
+    return median(unchanged_times(run))
+
+
+def replay_error(run: Run) -> float | None:
+    """The unchanged replay over the measured time, less one."""
+    timed = timing(run)
+    return unchanged_replay(run) / timed.time_s - 1 if timed.time_s and timed.basis == "measured" else None
 
 
 def calibrated(run: Run, replayed: float) -> float:
@@ -127,9 +136,9 @@ def bandwidth_curve(run: Run, faster_gpu: float = 2.0) -> pl.DataFrame | None:
     if grid.transfers == "waits":
         scales = scales[scales >= 1]  # what slower links would do to hidden transfers is unknown
     # The iteration nearest to the median stands for all.
-    lengths = replayed_times(grid.passes, grid.ring)
-    nearest = int(np.where(grid.whole, np.abs(lengths - unchanged_replay(run)), np.inf).argmin())
-    passes = [one.only(nearest) for one in grid.passes]
+    lengths, typical = unchanged_times(run), unchanged_replay(run)
+    nearest = np.abs(lengths - typical).argmin()
+    passes = [one.only(int(np.flatnonzero(grid.whole)[nearest])) for one in grid.passes]
     reached = [need.reached for need in bandwidth_needs(run) if need.reached]
     today = run.facts.bandwidth if grid.transfers == "bandwidth" else min(reached) / 1e9 if reached else None
     rows = []
@@ -137,7 +146,7 @@ def bandwidth_curve(run: Run, faster_gpu: float = 2.0) -> pl.DataFrame | None:
         computing = [replace(one, compute=one.compute / speed) for one in passes]
         for scale in scales:
             length = replayed_times(map(scale_transfers(1 / scale), computing), grid.ring)[0]
-            seconds = calibrated(run, length * unchanged_replay(run) / (lengths[nearest] or 1))
+            seconds = calibrated(run, length * typical / (lengths[nearest] or 1))
             rows.append((speed, scale, today and today * scale, seconds))
     return pl.DataFrame(
         rows, schema=dict.fromkeys(("compute_scale", "scale", "gbps", "time_s"), pl.Float64), orient="row"

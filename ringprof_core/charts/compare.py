@@ -28,14 +28,12 @@ def waterfall(comparison: Comparison) -> Chart:
     )
     figure.update_layout(yaxis_title=f"Iteration time ({unit})", xaxis_tickangle=0)
     label, largest = max(comparison.parts, key=lambda part: abs(part[1]))
-    title = f"The largest part of the change is {text(label, 40)}: {signed_seconds(largest)}"
-    title = (
-        "No clear change"
-        if comparison.verdict == "same"
-        else title
-        if comparison.parts[1:]
-        else "These logs have no breakdown"
-    )
+    if comparison.verdict == "same":
+        title = "No clear change"
+    elif comparison.parts[1:]:
+        title = f"The largest part of the change is {text(label, 40)}: {signed_seconds(largest)}"
+    else:
+        title = "These logs have no breakdown"
     subtitle = f"{text(comparison.new, 50)} against {text(comparison.base, 50)} · mean over ranks"
     return Chart(
         "waterfall", finish(figure, title, subtitle), pl.DataFrame(rows, schema=["part", "seconds"], orient="row")

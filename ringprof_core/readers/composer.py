@@ -40,7 +40,7 @@ def read(file: File, options: Options) -> list[Segment]:
             segments.add(record)
 
     for _, line in matching_lines(file, _WANTED):
-        prefix = re.split(LAUNCHER_PREFIX.join("()"), line, maxsplit=1)[1].strip()
+        prefix = re.findall(LAUNCHER_PREFIX, line)[0].strip()
         if header := re.search(_HEADER, line):
             close(open_blocks.pop(prefix, None))
             if "Eval" not in header[0]:

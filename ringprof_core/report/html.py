@@ -11,7 +11,7 @@ from plotly.offline import get_plotlyjs
 
 from ringprof_core import units
 from ringprof_core.analysis import heat, timeline
-from ringprof_core.analysis.compare import compare, same_job, trend
+from ringprof_core.analysis.compare import Comparison, compare, same_job, trend
 from ringprof_core.analysis.diagnosis import diagnose
 from ringprof_core.analysis.scaling import scaling
 from ringprof_core.analysis.summary import caveats, summarize
@@ -114,7 +114,7 @@ def _charts(run: Run) -> list[Chart | None]:
     return [*charts, whatif.bandwidth_chart(run)]
 
 
-def _comparison_charts(base: Run, new: Run, result: Any) -> list[Chart]:
+def _comparison_charts(base: Run, new: Run, result: Comparison) -> list[Chart]:
     view = heat.default_view(new)
     difference = view and heat.difference(base, new, view)
     return [compare_charts.waterfall(result), *([heatmap.heatmap(new, difference, True, base)] if difference else [])]

@@ -26,10 +26,10 @@ def diagnose_course(run: Run, stalled: dict[int, float], diagnosis: Diagnosis) -
 
     def report(kind: str, text: str, extra_s: float, **details: object) -> bool:
         cost = extra_s / covers.sum()
-        if cost >= LEAST_SHARE * level:
+        if matters := bool(cost >= LEAST_SHARE * level):
             text += f" Over the logged iterations that is {seconds(cost)} each ({percent(cost / level)})."
             diagnosis.findings.append(finding(run, kind, text, float(cost), **details))
-        return bool(cost >= LEAST_SHARE * level)
+        return matters
 
     which = "The first iteration takes" if warming == 1 else f"The first {warming} records take up to"
     text = f"{which} {seconds(times[: max(warming, 1)].max())} against {seconds(level)} later."

@@ -13,7 +13,7 @@ from ringprof_core.analysis.health import Health
 from ringprof_core.analysis.overlap import bandwidth_to_hide
 from ringprof_core.analysis.replay import replayed_times
 from ringprof_core.analysis.stats import Floats, median
-from ringprof_core.analysis.whatif import Scenario, calibrated, changed, predict
+from ringprof_core.analysis.whatif import calibrated, changed, replay_error, unchanged_times
 from ringprof_core.model import Run
 from ringprof_core.units import gbps, percent, seconds, signed_percent
 
@@ -31,7 +31,7 @@ def diagnose_ring(run: Run, health: Health, time_s: float, diagnosis: Diagnosis)
         *ring_faults.causal_imbalance(run, health),
     ]
     real = [fault for fault in faults if np.isfinite(fault.least_share)]
-    replays: dict[tuple[int, ...], Floats] = {}
+    replays: dict[tuple[int, ...], Floats] = {(): unchanged_times(run)}
 
     def without(gone: Sequence[Fault]) -> Floats:
         if (key := tuple(map(id, gone))) not in replays:
@@ -87,7 +87,7 @@ def _describe_checks(run: Run, health: Health, diagnosis: Diagnosis) -> None:
             not_checked.append(
                 f"Slow GPUs: ranks differ by up to {percent(apart)}, but no minority is slow. See the heatmap."
             )
-    error = predict(run, Scenario()).model_error or 0
+    error = replay_error(run) or 0
     if abs(error) > 0.05 and grid.transfers:
         not_checked.append(
             f"The replay is {signed_percent(error)} off the measured time, so these costs are rough. "
