@@ -34,7 +34,6 @@ def serve(arguments: Namespace) -> None:
         "server.address": arguments.host,
         "server.port": arguments.port,
         "server.maxUploadSize": Limits.current().upload_mb,
+        "logger.hideWelcomeMessage": "true",  # or, on 0.0.0.0, Streamlit asks an outside service for its public address
     }
-    if os.environ.get("RINGPROF_HOSTED") == "1":
-        options["logger.hideWelcomeMessage"] = "true"  # or Streamlit asks an outside service for its public address
     cli.main(["run", str(root / "app.py"), *(f"--{name}={value}" for name, value in options.items())])
