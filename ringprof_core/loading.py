@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from ringprof_core.errors import InputError, LimitError, NotALog
+from ringprof_core.errors import AmbiguousColumns, InputError, LimitError, NotALog
 from ringprof_core.limits import Limits
 from ringprof_core.model import Note, Run
 from ringprof_core.parallel import ordered_map
@@ -23,10 +23,19 @@ BlobReader = Callable[[Sequence[Blob], Options], Iterable[list[Reading]]]
 UNFORESEEN = (Exception, pl.exceptions.PanicException)
 
 
+@dataclass(frozen=True)
+class Unmapped:
+    """A table that waits for the user to say which column is which."""
+
+    blob: Blob
+    columns: tuple[str, ...]
+
+
 @dataclass
 class Loaded:
     runs: list[Run] = field(default_factory=list)
     problems: list[InputError] = field(default_factory=list)
+    unmapped: list[Unmapped] = field(default_factory=list)
 
     def or_raise(self) -> list[Run]:
         if not self.runs:
@@ -103,11 +112,13 @@ def load_blobs(
     options.limits.check("files", len(blobs), "This load", "the number of files")
     parts: dict[str, list[Part[Any]]] = {}
     seen: dict[str, str] = {}
-    for done, readings in enumerate(read(blobs, options), start=1):
+    for done, (blob, readings) in enumerate(zip(blobs, read(blobs, options), strict=True), start=1):
         progress(done / len(blobs), f"Reading: {done:,} of {len(blobs):,} files")
         for reading in readings:
             if isinstance(reading, InputError):
                 loaded.problems.append(reading)
+                if isinstance(reading, AmbiguousColumns):
+                    loaded.unmapped.append(Unmapped(blob, reading.columns))
             elif (source := reading[1].source).sha256 in seen:
                 loaded.problems.append(
                     NotALog(f"{source.name} is the same as {seen[source.sha256]} and was read once.")

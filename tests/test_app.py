@@ -1,5 +1,6 @@
 """What a browser cannot see: the work that a page causes."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,12 @@ from ringprof_core.analysis import replay
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted(f"pages/{path.name}" for path in ROOT.glob("pages/*.py"))
+
+
+@pytest.fixture(autouse=True)
+def restored_main(monkeypatch):
+    """AppTest leaves its script as `__main__`, which a later test's worker processes would run."""
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
 
 
 def opened(**parameters):
@@ -52,3 +59,16 @@ def test_a_damaged_link_breaks_no_page(damage):
         assert app.switch_page(page).run().title
         assert not app.exception
         assert "unexpected" not in str([error.value for error in app.error])
+
+
+@pytest.mark.parametrize("neighbour", ["sweep.md", "s.txt", ".gitattributes"])
+def test_the_table_offered_for_mapping_is_the_ambiguous_one(neighbour):
+    def upload(neighbour):
+        from ringprof_core.sources import Blob
+        from ringprof_core.ui import intake
+
+        intake.from_blobs([Blob(neighbour, b"notes"), Blob("sweep.csv", b"size,a,b\n1,8.0,1\n4,2.5,1\n")])
+
+    app = AppTest.from_function(upload, args=(neighbour,), default_timeout=120).run()
+    [table] = app.session_state["workspace"].unmapped
+    assert (table.blob.name, table.columns) == ("sweep.csv", ("size", "a", "b"))

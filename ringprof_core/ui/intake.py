@@ -3,18 +3,19 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 
 import streamlit as st
 
 from ringprof_core import examples, preload
-from ringprof_core.errors import AmbiguousColumns, InputError
+from ringprof_core.errors import InputError
 from ringprof_core.limits import Limits, is_hosted
-from ringprof_core.loading import Loaded, load_blobs, load_sources
+from ringprof_core.loading import Loaded, Unmapped, load_blobs, load_sources
 from ringprof_core.sources import Blob, hub
 from ringprof_core.sources.hub_address import parse_address
 from ringprof_core.sources.resolve import Progress, example_blobs
 from ringprof_core.ui.sessions import others_size, workspace
-from ringprof_core.ui.workspace import Batch, Origin, Unmapped
+from ringprof_core.ui.workspace import Batch, Origin
 
 PRELOADED = Origin("preloaded")
 _READING = threading.Semaphore(2)  # a load briefly needs several times its tables, so a shared server takes turns
@@ -97,16 +98,15 @@ def _hub(
 def _read(blobs: Sequence[Blob], columns: Mapping[str, str] | None, progress: Progress) -> Loaded:
     with _READING if is_hosted() else nullcontext():
         loaded = load_blobs(blobs, columns, progress)
-    space = workspace()
-    space.unmapped = []
-    for problem in (problem for problem in loaded.problems if isinstance(problem, AmbiguousColumns)):
-        blob = next((blob for blob in blobs if str(problem).startswith(blob.name.partition(".")[0])), None)
-        if blob and blob.size() <= 2**26 and len(space.unmapped) < 5:
-            with blob.open() as content:  # a download's file is about to go
-                space.unmapped.append(
-                    Unmapped(Blob(blob.name, content.read(), blob.origin, blob.revision), problem.columns)
-                )
+    small = [table for table in loaded.unmapped if table.blob.size() <= 2**26]
+    workspace().unmapped = [_in_memory(table) for table in small[:5]]
     return loaded
+
+
+def _in_memory(table: Unmapped) -> Unmapped:
+    """A download's file is about to go."""
+    with table.blob.open() as content:
+        return replace(table, blob=replace(table.blob, content=content.read()))
 
 
 def _keep(loaded: Loaded, origin: Origin | None, select: bool = True, is_example: bool = False) -> None:

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 
 from ringprof_core.errors import InputError, NotALog
 from ringprof_core.limits import Limits
-from ringprof_core.loading import Loaded, with_distinct_names
+from ringprof_core.loading import Loaded, Unmapped, with_distinct_names
 from ringprof_core.model import Run
 from ringprof_core.overrides import overridden
-from ringprof_core.sources import Blob
 
 
 @dataclass(frozen=True)
@@ -44,14 +43,6 @@ class Batch:
     origin: Origin | None  # None for uploads and local paths
     is_example: bool = False
     is_shared: bool = False  # preloaded by the owner: one copy serves all visitors
-
-
-@dataclass(frozen=True)
-class Unmapped:
-    """A table that waits for the user to say which column is which."""
-
-    blob: Blob
-    columns: tuple[str, ...]
 
 
 @dataclass(eq=False)
