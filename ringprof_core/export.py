@@ -13,6 +13,8 @@ from ringprof_core.errors import InputError
 from ringprof_core.model import Run
 from ringprof_core.plaintext import without_formulas
 
+Writer = Callable[[Sequence[Run], IO[bytes]], None]
+
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[IO[bytes]]:
@@ -35,6 +37,6 @@ def write_csv(runs: Sequence[Run], target: IO[bytes]) -> None:
         without_formulas(piece).write_csv(target, include_header=number == 0)
 
 
-def in_memory(write: Callable[[Sequence[Run], IO[bytes]], None], runs: Sequence[Run]) -> bytes:
+def in_memory(write: Writer, runs: Sequence[Run]) -> bytes:
     write(runs, buffer := io.BytesIO())
     return buffer.getvalue()

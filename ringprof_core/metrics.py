@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 ROLES = ("compute", "comm", "wait", "bytes", "total", "other")
+FORWARD, BACKWARD = ("fwd", "forward"), ("bwd", "backward")  # a phase's spellings
 
 
 @dataclass(frozen=True)

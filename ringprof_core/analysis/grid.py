@@ -12,6 +12,7 @@ from ringprof_core.analysis.timers import trusted_transfer_metrics
 from ringprof_core.analysis.topology import Ring, make_ring, ring_length, ring_stride
 from ringprof_core.analysis.totals import metric_totals, whole_iterations
 from ringprof_core.analysis.waits import with_inferred_transfers
+from ringprof_core.metrics import BACKWARD, FORWARD
 from ringprof_core.model import Run, metric_names, once_per_run
 
 TransferBasis = Literal["logged", "waits", "bandwidth"]
@@ -28,9 +29,13 @@ class Grid:
     has_compute: bool
     waits_implausible: bool = False
 
+    def replayed(self) -> Floats:
+        """The length of each whole iteration."""
+        return replayed_times(self.passes, self.ring)[self.whole]
+
 
 def phase_order(phase: str | None) -> tuple[int, str]:
-    return {"fwd": 0, "forward": 0, "bwd": 1, "backward": 1}.get(phase or "", 2), phase or ""
+    return 0 if phase in FORWARD else 1 if phase in BACKWARD else 2, phase or ""
 
 
 @once_per_run

@@ -8,6 +8,7 @@ from ringprof_core.analysis.totals import logged_figure, metric_totals
 from ringprof_core.errors import InputError
 from ringprof_core.facts import Facts
 from ringprof_core.gpus import GPUS, find_gpu
+from ringprof_core.metrics import BACKWARD, FORWARD
 from ringprof_core.model import Run, once_per_run
 from ringprof_core.units import number, percent
 
@@ -112,7 +113,7 @@ def utilisation(run: Run) -> Utilisation | None:
     """By ringprof's own formulas, so that frameworks compare."""
     if run.facts.topology == "ring":
         phases = set(metric_totals(run)["phase"].unique())
-        passes = bool(phases & {"fwd", "forward"}), bool(phases & {"bwd", "backward"})
+        passes = bool(phases.intersection(FORWARD)), bool(phases.intersection(BACKWARD))
         if found := of_attention(run.facts, usable_time(run), *passes):
             return found
     return of_model(run.facts, tokens_per_s(run))

@@ -12,6 +12,7 @@ import numpy as np
 from ringprof_core.analysis.replay import Pass, beside_each_step, logged_starts
 from ringprof_core.analysis.stats import Bools, Floats, medians, ratio, thinned
 from ringprof_core.analysis.topology import Ring
+from ringprof_core.metrics import BACKWARD
 
 _TOLERANCE = 0.01  # of a step's compute: shorter waits are the timer's own overhead
 
@@ -120,4 +121,4 @@ def _sizes(one: Pass) -> tuple[Floats, Floats]:
         return one.kv_bytes, one.dkv_bytes
     kv = np.ones_like(one.compute)
     kv[:, -1] = np.nan
-    return kv, np.full_like(kv, 2.0 if one.phase in ("bwd", "backward") and kv.shape[1] > 1 else np.nan)
+    return kv, np.full_like(kv, 2.0 if one.phase in BACKWARD and kv.shape[1] > 1 else np.nan)

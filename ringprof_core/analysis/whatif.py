@@ -89,10 +89,10 @@ def predict(run: Run, scenario: Scenario) -> WhatIf:
     changes += [scale_transfers(1 / scenario.bandwidth_scale)] if scenario.bandwidth_scale != 1 else []
     changes += [lambda one: replace(one, compute=one.compute / speed)] if speed != 1 else []
     after = replace(grid, passes=[replace(one, wait=None) for one in changed(grid.passes, changes)])
-    replayed = _typical_time(after)
+    replayed = median(after.replayed())
     if scenario.gpus:
         same, after = (_resized(run, health, after, n, scenario) for n in (run.facts.gpus or 1, scenario.gpus))
-        replayed *= _typical_time(after) / (_typical_time(same) or 1)  # the ratio keeps what noise costs today
+        replayed *= median(after.replayed()) / (median(same.replayed()) or 1)  # the ratio keeps what noise costs today
         assumptions += _forecast_assumptions(run, scenario)
     return WhatIf(run.name, time_s, calibrated(run, replayed), replay_error(run), False, tuple(assumptions), after)
 
@@ -107,7 +107,7 @@ def changed(passes: list[Pass], changes: Iterable[Change]) -> list[Pass]:
 def unchanged_times(run: Run) -> Floats:
     """The replayed length of each whole iteration; empty where the run is no ring."""
     health = ring_health(run)
-    return replayed_times(health.grid.passes, health.grid.ring)[health.grid.whole] if health else np.empty(0)
+    return health.grid.replayed() if health else np.empty(0)
 
 
 def unchanged_replay(run: Run) -> float:
@@ -127,8 +127,8 @@ def calibrated(run: Run, replayed: float) -> float:
 
 
 @remembered(most=2)
-def bandwidth_curve(run: Run, faster_gpu: float = 2.0) -> pl.DataFrame | None:
-    """Iteration time against bandwidth, for today's GPU and a faster one. `scale` 1 is the run itself."""
+def bandwidth_curve(run: Run) -> pl.DataFrame | None:
+    """Iteration time against bandwidth, for today's GPU and one twice as fast. `scale` 1 is the run itself."""
     health = ring_health(run)
     if health is None or health.grid.transfers is None or timing(run).time_s is None:
         return None
@@ -142,7 +142,7 @@ def bandwidth_curve(run: Run, faster_gpu: float = 2.0) -> pl.DataFrame | None:
     reached = [need.reached for need in bandwidth_needs(run) if need.reached]
     today = run.facts.bandwidth if grid.transfers == "bandwidth" else min(reached) / 1e9 if reached else None
     rows = []
-    for speed in (1.0, faster_gpu):
+    for speed in (1.0, 2.0):
         computing = [replace(one, compute=one.compute / speed) for one in passes]
         for scale in scales:
             length = replayed_times(map(scale_transfers(1 / scale), computing), grid.ring)[0]
@@ -151,10 +151,6 @@ def bandwidth_curve(run: Run, faster_gpu: float = 2.0) -> pl.DataFrame | None:
     return pl.DataFrame(
         rows, schema=dict.fromkeys(("compute_scale", "scale", "gbps", "time_s"), pl.Float64), orient="row"
     )
-
-
-def _typical_time(grid: Grid) -> float:
-    return median(replayed_times(grid.passes, grid.ring)[grid.whole])
 
 
 def _check(run: Run, scenario: Scenario) -> None:

@@ -7,8 +7,8 @@ from ringprof_core.cluster import read_on_cluster
 from ringprof_core.commands.output import warn
 from ringprof_core.commands.reading import read_runs
 from ringprof_core.errors import InputError
-from ringprof_core.export import atomic_file, write_csv
-from ringprof_core.loading import read_here, with_distinct_names
+from ringprof_core.export import Writer, atomic_file, write_csv
+from ringprof_core.loading import BlobReader, read_here, with_distinct_names
 from ringprof_core.units import count
 
 
@@ -16,15 +16,16 @@ def export(arguments: Namespace) -> None:
     write = {".csv": write_csv, ".parquet": write_bundle}.get(arguments.output.suffix.lower())
     if write is None:
         raise InputError(f"{arguments.output}: an export's name must end in .csv or .parquet.")
-    with atomic_file(arguments.output) as file:
-        write(runs := read_runs(arguments), file)
-    warn(f"Wrote {count(len(runs), 'run')} to {arguments.output}.")
+    _write_runs(arguments, write, read_here)
 
 
 def convert(arguments: Namespace) -> None:
-    read = read_on_cluster(arguments.scheduler) if arguments.scheduler else read_here
+    _write_runs(arguments, write_bundle, read_on_cluster(arguments.scheduler) if arguments.scheduler else read_here)
+
+
+def _write_runs(arguments: Namespace, write: Writer, read: BlobReader) -> None:
     with atomic_file(arguments.output) as file:  # opened first, so that a bad path fails before hours of reading
-        write_bundle(runs := read_runs(arguments, read=read), file)
+        write(runs := read_runs(arguments, read=read), file)
     warn(f"Wrote {count(len(runs), 'run')} to {arguments.output}.")
 
 

@@ -88,19 +88,13 @@ def _result(result: mfu.Utilisation) -> None:
             f"of {result.peak_tflops:g} at peak" if result.peak_tflops else None,
         )
     with places[1]:
-        tile(
-            "MFU",
-            f"{result.mfu:.1%}" if result.mfu else None,
-            None if result.mfu else "needs the GPU model",
-            explain("MFU"),
-        )
+        _share_tile("MFU", result.mfu, "needs the GPU model")
     with places[2]:
-        tile(
-            "HFU",
-            f"{result.hfu:.1%}" if result.hfu else None,
-            None if result.hfu else "see the calculator",
-            explain("HFU"),
-        )
+        _share_tile("HFU", result.hfu, "see the calculator")
     if result.warning:
         show.warning(result.warning)
     st.caption(f"{result.formula}.")
+
+
+def _share_tile(term: str, share: float | None, if_unknown: str) -> None:
+    tile(term, f"{share:.1%}" if share else None, None if share else if_unknown, explain(term))

@@ -97,12 +97,13 @@ def work_imbalance(run: Run, table: RankTable, groups: Ints, time_s: float, diag
     moving: Floats = ratio(relative, medians(relative, axis=0))
     cost = gain_if(table, ratio(table.seconds, moving))
     slowest = np.unique(np.nan_to_num(moving).argmax(axis=1))
+    lead = median(np.fmax.reduce(moving, axis=1))
     # Noise alone lifts the slowest of many ranks by up to three deviations, so 3% of it must not count.
-    varies = spread(moving) >= 0.05 or median(np.fmax.reduce(moving, axis=1)) > 1.15
+    varies = spread(moving) >= 0.05 or lead > 1.15
     if varies and len(slowest) > 1 and cost > 0.04 * time_s:
         text = (
             f"Work is uneven and moves: in {count(len(table.iterations), 'iteration')}, {len(slowest)} different ranks "
-            f"were the slowest, typically by {percent(median(np.fmax.reduce(moving, axis=1)) - 1)}. "
+            f"were the slowest, typically by {percent(lead - 1)}. "
             f"{_cost(cost, time_s)}"
         )
         diagnosis.findings.append(finding(run, "work_imbalance", text, cost, metric=metric_names(run, "compute")[0]))

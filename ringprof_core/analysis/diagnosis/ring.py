@@ -1,6 +1,7 @@
 """A ring's findings. A fault's cost is what the replay gains without it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from ringprof_core.analysis.diagnosis.ring_faults import Fault
 from ringprof_core.analysis.diagnosis.stalls import stalls
 from ringprof_core.analysis.health import Health
 from ringprof_core.analysis.overlap import bandwidth_to_hide
-from ringprof_core.analysis.replay import replayed_times
 from ringprof_core.analysis.stats import Floats, median
 from ringprof_core.analysis.whatif import calibrated, changed, replay_error, unchanged_times
 from ringprof_core.model import Run
@@ -35,7 +35,7 @@ def diagnose_ring(run: Run, health: Health, time_s: float, diagnosis: Diagnosis)
 
     def without(gone: Sequence[Fault]) -> Floats:
         if (key := tuple(map(id, gone))) not in replays:
-            replays[key] = replayed_times(changed(grid.passes, [fault.undo for fault in gone]), grid.ring)[grid.whole]
+            replays[key] = replace(grid, passes=changed(grid.passes, [fault.undo for fault in gone])).replayed()
         return replays[key]
 
     def gain(before: Floats, after: Floats, is_rare: bool) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ringprof_core.analysis.diagnosis.finding import LEAST_SHARE, by_node, node_label
+from ringprof_core.analysis.grid import Grid
 from ringprof_core.analysis.health import Change, Health, scale_transfers
 from ringprof_core.analysis.overlap import Need, need_of
 from ringprof_core.analysis.replay import Pass
@@ -88,9 +89,9 @@ def slow_links(run: Run, health: Health) -> Iterator[Fault]:
         yield Fault("slow_link", text, health.fix_links(chosen), {"ranks": senders, "metric": metric})
 
 
-def _need_on(one: Pass, health: Health, links: Bools) -> Need:
+def _need_on(one: Pass, grid: Grid, links: Bools) -> Need:
     on_links = {name: getattr(one, name)[..., links] for name in ("kv", "dkv", "kv_bytes", "dkv_bytes")}
-    return need_of(replace(one, **on_links), health.grid)
+    return need_of(replace(one, **on_links), grid)
 
 
 def _pressure(need: Need) -> float:
@@ -99,11 +100,11 @@ def _pressure(need: Need) -> float:
 
 def _compared(health: Health, chosen: Bools, others: Bools) -> tuple[str, bool]:
     """The chosen links beside the others, in the pass where they hurt most; and whether they hide there."""
-    logged = replace(health, grid=replace(health.grid, transfers="logged"))
+    logged = replace(health.grid, transfers="logged")
     one, need = max(
         ((one, _need_on(one, logged, chosen)) for one in health.grid.passes), key=lambda pair: _pressure(pair[1])
     )
-    usual = _need_on(one, health, others)
+    usual = _need_on(one, health.grid, others)
     text = (
         f"{seconds(need.transfer_s)} a {one.phase or 'ring'} step{f' ({gbps(need.reached)})' if need.reached else ''}"
     )
@@ -117,7 +118,7 @@ def comm_bound(run: Run, health: Health) -> Iterator[Fault]:
     ordinary = ~health.links.slow & ~(health.between_nodes & health.network_is_slow)
     if health.grid.transfers is None or not ordinary.any():
         return
-    need = max((_need_on(one, health, ordinary) for one in health.grid.passes), key=_pressure)
+    need = max((_need_on(one, health.grid, ordinary) for one in health.grid.passes), key=_pressure)
     if _pressure(need) <= 1.01:
         return
     text = (

@@ -17,7 +17,7 @@ _DAMAGE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, Val
 
 
 def sniff(head: str) -> bool:
-    return head.startswith("PAR1") or delimited.find_header(head) is not None
+    return delimited.find_header(head) is not None
 
 
 def read(file: File, options: Options) -> list[Run]:

@@ -6,7 +6,7 @@ import polars as pl
 
 from ringprof_core.errors import AmbiguousColumns, InputError
 from ringprof_core.facts import Facts
-from ringprof_core.metrics import Metric, infer_metrics
+from ringprof_core.metrics import FORWARD, Metric, infer_metrics
 from ringprof_core.model import Note, Run, as_samples
 from ringprof_core.plaintext import with_formulas
 from ringprof_core.readers.base import Part, is_unusable, make_run
@@ -114,7 +114,7 @@ def _topology(samples: pl.DataFrame, metrics: dict[str, Metric], facts: Facts) -
 
     def ranks_that(direction: str) -> set[int]:
         names = [metric.name for metric in metrics.values() if metric.direction == direction]
-        forward = pl.col("phase").is_in(["fwd", "forward"])
+        forward = pl.col("phase").is_in(FORWARD)
         return set(samples.filter(pl.col("metric").is_in(names), forward)["rank"].unique().drop_nulls())
 
     # In a pipeline's forward pass the first stage receives nothing and the last sends nothing.
