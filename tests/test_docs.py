@@ -11,7 +11,7 @@ import pytest
 from ringprof_core import diagnose, summarize
 from ringprof_core.cli import parser
 from ringprof_core.model.facts import SPECS
-from ringprof_core.readers import READERS
+from ringprof_core.readers.registry import READERS
 from ringprof_core.sources.limits import HOSTED, Limits, variable
 from tests.logs import one_run
 
@@ -61,7 +61,7 @@ def test_snippets(name, cli, tmp_path, monkeypatch, capsys):
 
 def test_the_format_in_the_walk_through_is_one_file_and_one_line(monkeypatch):
     exec(fenced(DOCS["docs/architecture.md"], "python")[0], module := {})
-    for user in ("ringprof_core.readers", "ringprof_core.loading.local"):
+    for user in ("ringprof_core.readers.choice", "ringprof_core.loading.local"):
         monkeypatch.setattr(f"{user}.READERS", {"acme": module["READER"], **READERS})
     lines = [f"acme: batch {batch} done in 1.25 s, 0.30 s of it loading" for batch in (10, 20, 30)]
     run = one_run("\n".join(["acme: 8 workers", *lines, ""]))

@@ -1,7 +1,7 @@
 """The flags that all commands with a SOURCE share."""
 
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ringprof_core.cli import output
 from ringprof_core.errors import InputError
@@ -9,7 +9,6 @@ from ringprof_core.loading.local import load_sources
 from ringprof_core.loading.overrides import ROLE, overridden
 from ringprof_core.loading.reading import BlobReader, read_here
 from ringprof_core.model.run import Run
-from ringprof_core.readers.tables.headers import MEANINGS
 
 
 def overrides_of(arguments: Namespace) -> dict[str, object]:
@@ -22,8 +21,8 @@ def read_runs(
     arguments: Namespace, sources: Sequence[str] | None = None, read: BlobReader = read_here, token: str | None = None
 ) -> list[Run]:
     columns = dict(arguments.column)
-    if strangers := sorted(set(columns) - set(MEANINGS)):
-        raise InputError(f"--column knows no {strangers[0]!r}. A column can be the {', '.join(MEANINGS)}.")
+    if columns:
+        _check_meanings(columns)
     loaded = load_sources(sources or arguments.sources, token, columns, output.progress, read)
     runs = loaded.or_raise()
     for problem in loaded.problems:
@@ -32,3 +31,10 @@ def read_runs(
         if not any(metric in run.metrics for run in runs):
             runs[0].with_role(metric, role)  # raises, and lists the metrics
     return [overridden(run, overrides_of(arguments)) for run in runs]
+
+
+def _check_meanings(columns: Mapping[str, str]) -> None:
+    from ringprof_core.readers.tables.headers import MEANINGS  # slow to import
+
+    if strangers := sorted(set(columns) - set(MEANINGS)):
+        raise InputError(f"--column knows no {strangers[0]!r}. A column can be the {', '.join(MEANINGS)}.")

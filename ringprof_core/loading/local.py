@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ringprof_core.errors import AmbiguousColumns, InputError, LimitError, NotALog
+from ringprof_core.loading.bandwidth import with_measured_bandwidth
 from ringprof_core.loading.reading import UNFORESEEN, BlobReader, Read, as_input_error, read_here
 from ringprof_core.model.run import Note, Run
-from ringprof_core.readers import READERS
 from ringprof_core.readers.base import Options, Part
 from ringprof_core.readers.naming import named_by_content
-from ringprof_core.readers.nccl_tests.bandwidth import with_measured_bandwidth
+from ringprof_core.readers.registry import READERS
 from ringprof_core.sources import Blob
 from ringprof_core.sources.limits import Limits
 from ringprof_core.sources.resolve import Progress, resolve

@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from ringprof_core.errors import InputError, LimitError, is_full_disk, no_room_to_unpack
-from ringprof_core.readers import reader_for
 from ringprof_core.readers.base import Options, Part
+from ringprof_core.readers.choice import reader_for
 from ringprof_core.sources import Blob, Budget, File, unpack
+from ringprof_core.sources.blob import Ledger
 from ringprof_core.sources.resolve import Progress
-from ringprof_core.sources.threads import WORKERS, watched_map
+from ringprof_core.sources.threads import WORKERS, can_fork, watched_map
 
 UNFORESEEN = (Exception, pl.exceptions.PanicException)
 _WORTH_THREADS = 2**17  # bytes a file; smaller ones are read mostly in Python, where threads only queue for its lock
+_WORTH_FORKS = 2**22  # bytes in all
+_BATCHES_A_WORKER = 16  # few enough to hand over cheaply, and enough for all to end at about the same time
 
 
 class Read(NamedTuple):
@@ -28,32 +31,38 @@ BlobReader = Callable[[Sequence[Blob], Options, Progress], Iterable[list[Reading
 
 
 def read_here(blobs: Sequence[Blob], options: Options, progress: Progress) -> list[list[Reading]]:
-    budget = Budget(options.limits)
-    sizes = [_size(blob) for blob in blobs]
+    ledger, sizes = Ledger(len(blobs)), [_size(blob) for blob in blobs]
     total = max(sum(sizes), 1)
-    open_now: dict[int, Budget] = {}
-    finished: list[int] = []
 
     def read(number: int) -> list[Reading]:
-        share = open_now[number] = Budget(options.limits, budget)
+        share = Budget(options.limits, ledger, number)
         readings = read_blob(blobs[number], options, share)
-        del open_now[number]
-        finished.append(sizes[number])
+        share.reached(sizes[number], is_read=True)
         return readings
 
     def tick() -> None:
-        done = sum(finished) + sum(share.position for share in list(open_now.values()))
-        files = f"{len(finished):,} of {len(blobs):,} files, " if blobs[1:] else ""
+        done = ledger.total("position")
+        files = f"{ledger.total('is_read'):,} of {len(blobs):,} files, " if blobs[1:] else ""
         progress(min(done / total, 0.99), f"Reading: {files}{done / 2**20:,.0f} of {total / 2**20:,.0f} MB")
 
-    workers = WORKERS if total >= _WORTH_THREADS * len(blobs) else 1
-    readings = watched_map(read, range(len(blobs)), tick, budget.abandoned, workers)
+    if blobs[1:] and total >= _WORTH_FORKS and can_fork():
+        from ringprof_core.loading.forks import forked_map  # multiprocessing is slow to import
+
+        readings = forked_map(read, _batches(len(blobs)), tick, ledger.abandoned)
+    else:
+        workers = WORKERS if total >= _WORTH_THREADS * len(blobs) else 1
+        readings = watched_map(read, range(len(blobs)), tick, ledger.abandoned, workers)
     progress(1, "Putting the runs together")
     return readings
 
 
+def _batches(files: int) -> list[range]:
+    size = max(files // (_BATCHES_A_WORKER * WORKERS), 1)
+    return [range(first, min(first + size, files)) for first in range(0, files, size)]
+
+
 def read_blob(blob: Blob, options: Options, share: Budget | None = None) -> list[Reading]:
-    """All the work on one file. The same function runs on threads here and on a cluster's workers."""
+    """All the work on one file. The same function runs here and on a cluster's workers."""
     readings: list[Reading] = []
     share = share or Budget(options.limits)
     try:

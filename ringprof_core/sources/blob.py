@@ -1,15 +1,20 @@
 """A named piece of input, and the budget that all pieces of one load share."""
 
 import io
+import mmap
 import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ringprof_core.sources.limits import Limits
 from ringprof_core.sources.threads import Abandoned
 
 _WHAT = {"unpacked_mb": "the unpacked size", "files": "the number of files", "samples": "the number of values"}
+_PAST_ANY_LIMIT = 2**56  # a file may claim any count, and the ledger has 64 bits
 
 
 @dataclass(frozen=True)
@@ -27,29 +32,50 @@ class Blob:
         return self.content.stat().st_size if isinstance(self.content, Path) else len(self.content)
 
 
-class Budget:
-    """Running totals against the limits. Each file spends from a share of the load's, which it can give back."""
+class Ledger:
+    """What each file of one load has spent, and how far it is read. Forked processes share its memory."""
 
-    def __init__(self, limits: Limits, whole: "Budget | None" = None) -> None:
-        self.limits, self._whole = limits, whole
-        self._spent = dict.fromkeys(_WHAT, 0)
-        self._lock = threading.Lock()
-        self.position = 0  # how far a file has been read, in its bytes as they are stored
-        self.abandoned: threading.Event = whole.abandoned if whole else threading.Event()
+    def __init__(self, files: int) -> None:
+        columns = [*_WHAT, "position", "is_read"]
+        cells = np.frombuffer(mmap.mmap(-1, 8 * (1 + files * len(columns))), np.int64)
+        self.abandoned = SharedFlag(cells[:1])
+        self.columns = dict(zip(columns, cells[1:].reshape(len(columns), files), strict=True))
+
+    def total(self, column: str) -> int:
+        return int(self.columns[column].sum())
+
+
+class SharedFlag:
+    def __init__(self, cell: NDArray[np.int64]) -> None:
+        self._cell = cell
+
+    def set(self) -> None:
+        self._cell[0] = 1
+
+    def is_set(self) -> bool:
+        return bool(self._cell[0])
+
+
+class Budget:
+    """One file's place in a ledger. Only that file writes there, so files need no lock between them."""
+
+    def __init__(self, limits: Limits, ledger: Ledger | None = None, place: int = 0) -> None:
+        self.limits, self._ledger, self._place = limits, ledger or Ledger(1), place
+        self._lock = threading.Lock()  # a large file is read on several threads
 
     def spend(self, limit: str, amount: int, subject: str) -> None:
-        if self.abandoned.is_set():
+        if self._ledger.abandoned.is_set():
             raise Abandoned
-        total = self._add(limit, amount)
-        self.limits.check(limit, self._whole._add(limit, amount) if self._whole else total, subject, _WHAT[limit])
+        with self._lock:
+            self._ledger.columns[limit][self._place] += min(amount, _PAST_ANY_LIMIT)
+        self.limits.check(limit, self._ledger.total(limit), subject, _WHAT[limit])
 
     def refund(self) -> None:
         """A refused file must not use up what its neighbours need."""
-        if self._whole:
-            for limit, amount in self._spent.items():
-                self._whole._add(limit, -amount)
+        for limit in _WHAT:
+            self._ledger.columns[limit][self._place] = 0
 
-    def _add(self, limit: str, amount: int) -> int:
-        with self._lock:
-            self._spent[limit] += amount
-            return self._spent[limit]
+    def reached(self, position: int, is_read: bool = False) -> None:
+        """How far the file has been read, in its bytes as they are stored."""
+        self._ledger.columns["position"][self._place] = position
+        self._ledger.columns["is_read"][self._place] = is_read

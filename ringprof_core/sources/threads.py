@@ -1,18 +1,23 @@
 """Ordered work on a few threads, with little in flight."""
 
 import os
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from itertools import chain, islice
-from typing import TypeVar
+from pathlib import Path
+from typing import Protocol, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 WORKERS = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 _TICK_S = 0.2
+_IDLE_THREADS = {"jemalloc_bg_thd", "polars-ooc-clea"}  # polars starts them at its import, and a fork needs neither
+
+
+class Flag(Protocol):
+    def set(self) -> None: ...
 
 
 class Abandoned(BaseException):
@@ -23,11 +28,20 @@ def watched_map(
     function: Callable[[T], R],
     items: Sequence[T],
     tick: Callable[[], None],
-    abandoned: threading.Event,
+    abandoned: Flag,
     workers: int = WORKERS,
 ) -> list[R]:
-    """The calling thread only ticks, so it can show progress and be interrupted. Then `abandoned` is set."""
     pool = ThreadPoolExecutor(workers)
+    try:
+        return watched(pool, function, items, tick, abandoned)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def watched(
+    pool: Executor, function: Callable[[T], R], items: Sequence[T], tick: Callable[[], None], abandoned: Flag
+) -> list[R]:
+    """The calling thread only ticks, so it can show progress and be interrupted. Then `abandoned` is set."""
     try:
         futures = [pool.submit(function, item) for item in items]
         for future in reversed(futures):  # the last ends about last, so this thread seldom wakes
@@ -37,8 +51,18 @@ def watched_map(
     except BaseException:
         abandoned.set()
         raise
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def can_fork() -> bool:
+    """A fork has only the thread that made it, and would wait for ever for polars' workers once those have started.
+
+    So this holds for a command's first load on Linux, and never in the dashboard.
+    """
+    try:
+        others = [task for task in Path("/proc/self/task").iterdir() if task.name != str(os.getpid())]
+        return WORKERS > 1 and all((task / "comm").read_text().strip() in _IDLE_THREADS for task in others)
+    except OSError:
+        return False
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int = WORKERS) -> Iterator[R]:

@@ -77,7 +77,7 @@ class _Unpacker:
     def _plain(self, stream: Stream, depth: int, layers: int) -> File:
         def count(size: int) -> None:
             self.budget.spend("unpacked_mb", size, stream.name)
-            self.budget.position = self.position()
+            self.budget.reached(self.position())
             self.unpacked += size
             if depth or layers:
                 self._check_growth(self.unpacked, stream.name)

@@ -10,7 +10,7 @@ import pkgutil
 import ringprof_core
 
 _LIBRARIES = ("pandas", "pyarrow.parquet", "plotly.graph_objects", "plotly.io", "plotly.subplots")
-_FOLDERS = ("analysis", "charts", "report", "ui")
+_FOLDERS = ("analysis", "charts", "readers", "report", "ui")
 
 
 def import_everything() -> None:

@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 
 from ringprof_core.errors import InputError, NotALog
+from ringprof_core.loading.bandwidth import with_measured_bandwidth
 from ringprof_core.loading.joining import Joined, KeptPart
 from ringprof_core.loading.local import Unmapped, renamed, with_distinct_names
 from ringprof_core.loading.overrides import overridden
 from ringprof_core.model.run import Run
-from ringprof_core.readers.nccl_tests.bandwidth import with_measured_bandwidth
 from ringprof_core.sources.hub import Listing
 from ringprof_core.text.escaping import one_line
 from ringprof_core.ui.loads import Entry, Request, key_of

@@ -1,8 +1,8 @@
 import pytest
 
 from ringprof_core import summarize
+from ringprof_core.loading.bandwidth import with_measured_bandwidth
 from ringprof_core.model.benchmark import bus_curve, is_benchmark
-from ringprof_core.readers.nccl_tests.bandwidth import with_measured_bandwidth
 from ringprof_core.storage.bundle import write_bundle
 from ringprof_core.storage.export import in_memory, write_csv
 from tests.logs import blocks, megatron, one_run, read

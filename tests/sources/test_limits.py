@@ -7,6 +7,7 @@ import sys
 import zlib
 from dataclasses import fields
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 
@@ -15,6 +16,7 @@ from ringprof_core.sources.limits import HOSTED, Limits, variable
 from tests.logs import blocks, pairs, read
 from tests.sources.test_forms import CLEAN, zipped
 
+MANUAL = Path(__file__).parents[2] / "docs/hosting.md"
 LINE = b'"rank_0_fwd_comp_time_step_000(second)": 0.01,\n'
 # Past the cap an allocation fails, where an uncapped fault would take the machine down. It is on memory set aside, much
 # of which is never touched, so the peak in use is printed too, in MB.
@@ -109,7 +111,30 @@ def test_a_refused_file_leaves_the_budget_to_the_next(monkeypatch):
 
 
 def test_every_limit_is_in_the_table_with_its_defaults():
-    manual = (Path(__file__).parents[2] / "docs/hosting.md").read_text()
-    rows = re.findall(r"^\| `(RINGPROF_MAX_\w+)` \| ([\d,]+) \| ([\d,]+) \|", manual, re.MULTILINE)
+    rows = re.findall(r"^\| `(RINGPROF_MAX_\w+)` \| ([\d,]+) \| ([\d,]+) \|", MANUAL.read_text(), re.MULTILINE)
     names = [field.name for field in fields(Limits)]
     assert rows == [(variable(name), f"{getattr(Limits(), name):,}", f"{getattr(HOSTED, name):,}") for name in names]
+
+
+#: Words of a fixed limit's row -> the constant that holds it.
+FIXED = {
+    "kinds of key": "readers.ring.keys._MOST_METRICS",
+    "characters that are read": "readers.frameworks.records.LONGEST_LINE",
+    "MB of one value": "readers.traces.sqlite._LONGEST_VALUE",
+    "GPUs of a ring's forecast": "analysis.schedules.ring.forecast.MOST_GPUS",
+    "micro-batches": "analysis.replay.whatif.MOST_MICRO_BATCHES",
+    "events in a Perfetto": "report.perfetto.MOST_EVENTS",
+    "sources in a link": "ui.links._MOST_SOURCES",
+    "pages of a Hub": "sources.hub._MOST_PAGES",
+    "tables of one load": "ui.intake._MOST_UNMAPPED",
+    "MB of such a table": "ui.intake._LARGEST_UNMAPPED",
+    "MB of a rejected paste": "ui.loader._LONGEST_KEPT_PASTE",
+}
+
+
+def test_the_tables_fixed_limits_are_those_of_the_code():
+    rows = re.findall(r"^\| fixed \| ([\d,]+) \| \1 \| (.*) \|$", MANUAL.read_text(), re.MULTILINE)
+    for (stated, text), (words, home) in zip(rows, FIXED.items(), strict=True):
+        assert text.startswith(words)
+        unit = 2**20 if words.startswith("MB") else 1
+        assert int(stated.replace(",", "")) * unit == resolve_name(f"ringprof_core.{home}")

@@ -85,7 +85,8 @@ def _runs(members: list[_Member], keys: pl.DataFrame) -> list[Run]:
             from_zero = pl.col("iteration") - iterations["iteration"][0]
             samples, iterations = samples.with_columns(from_zero), iterations.with_columns(from_zero)
         hosts = _last(own_facts, "host", "rank").select("rank", host="text")
-        ranks = samples["rank"].unique().drop_nulls().to_frame().join(hosts, on="rank", how="left")
+        logged = samples["rank"].rle().struct.field("value").unique().drop_nulls()  # a rank's values lie together
+        ranks = logged.to_frame("rank").join(hosts, on="rank", how="left")
         facts, notes = job_facts(own_facts, samples, iterations["partial"].all(), sources, is_only_run)
         rings, doubts = stated_rings(own_facts, ranks["rank"], facts.gpus or 0)
         if cut := iterations.filter("partial")["iteration"].to_list():
@@ -150,7 +151,7 @@ def _samples(
 ) -> tuple[pl.DataFrame, list[tuple[str, str]]]:
     if has_suspects:
         values = values.filter(~is_unusable(pl.lit(keys["unit"].gather(values["key"]))))
-    used = keys[values["key"].unique()]
+    used = keys[np.flatnonzero(np.bincount(values["key"].to_numpy()))]  # `unique` would sort them all
     labelled = keys.select(
         *(pl.col(name).cast(pl.Enum(used[name].drop_nulls().unique().sort()), strict=False) for name in LABELS),
         pl.col("step").cast(pl.Int32),

@@ -26,10 +26,6 @@ def sniff(head: str) -> bool:
     return not is_json and delimited.find_header(head) is not None
 
 
-def is_all_table(head: str) -> bool:
-    return sniff(head) and delimited.starts_with_header(head)
-
-
 def read(file: File, options: Options) -> list[Run] | list[Piece]:
     """Pieces wait for the other files of their job."""
     if file.peek(4) == parquet.MAGIC:

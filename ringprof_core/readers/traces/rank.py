@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
 import polars as pl
 
@@ -71,9 +72,10 @@ def rank_trace(process: Process, operations: pl.DataFrame, marked: Steps, on_gpu
     )
 
 
-def operations_table(**columns: object) -> pl.DataFrame:
+def operations_table(**columns: Any) -> pl.DataFrame:
     """Some of the columns of OPERATIONS, in their types."""
-    return pl.DataFrame(columns, schema={name: OPERATIONS[name] for name in columns}, nan_to_null=True)
+    # One at a time: given several arrays, polars starts a pool of threads to look for NaN.
+    return pl.DataFrame([pl.Series(name, cells, OPERATIONS[name], nan_to_null=True) for name, cells in columns.items()])
 
 
 def _step_rows(steps: Steps, first_id: int) -> pl.DataFrame:
