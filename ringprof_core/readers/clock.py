@@ -9,7 +9,7 @@ from ringprof_core.model.run import Note
 
 AGREEMENT = 1.5  # a script's timer leaves some of the loop out, so it is this far from the wall clock at most
 LEAST_TICKS = 34  # a span of this many ticks of the clock is right within 3%
-_TICKS = (60.0, 6.0, 1.0, 0.6, 0.1, 0.01, 0.001)  # logs round to minutes or seconds, or to their tenths
+_TICKS = (360.0, 60.0, 36.0, 6.0, 1.0, 0.6, 0.1, 0.01, 0.001)  # seconds, minutes, and their or an hour's decimals
 
 
 @dataclass(frozen=True, slots=True)

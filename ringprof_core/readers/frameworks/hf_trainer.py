@@ -13,8 +13,8 @@ from ringprof_core.readers.frameworks.records import require_records
 from ringprof_core.readers.naming import folder_of
 from ringprof_core.readers.segments import Record, Segment
 from ringprof_core.readers.steplog.choices import choices_of
-from ringprof_core.readers.steplog.fields import value_of
 from ringprof_core.readers.steplog.jobs import Placed, finished
+from ringprof_core.readers.steplog.numbers import value_of
 from ringprof_core.readers.steplog.scan import Scan, scanned
 from ringprof_core.readers.steplog.statements import stated
 from ringprof_core.sources import File

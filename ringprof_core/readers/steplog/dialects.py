@@ -12,6 +12,7 @@ class Dialect:
     remark: str = ""
     times_one_step: bool = False  # a line times its own step, not the mean of those since the last line
     counts_samples: bool = False
+    times_one_sample: bool = False
     facts: Mapping[str, object] = field(default_factory=dict)
 
 
@@ -96,6 +97,23 @@ DIALECTS = (
         "Lingua times the last micro-batch, without loading it. With grad_acc_steps above 1, a step takes longer.",
         times_one_step=True,
     ),
+    Dialect("Keras", r"^\W*#/# (\[=+\] - |━+ |- )#s .*(loss|accuracy): #", {}),
+    Dialect("Darknet", r"#, # avg( loss)?, # rate, # seconds, # images", {"seconds": "time"}, times_one_step=True),
+    Dialect(
+        "YOLACT",
+        r"# \|\| B: # .*\|\| ETA: # \|\| timer: #",
+        {"number 1": "step", "t": None, "timer": "time"},
+        times_one_step=True,
+    ),
+    Dialect(
+        "pix2pix",
+        r"\(epoch: #, iters: #, time: #",
+        {"time": "time"},
+        "pix2pix counts samples, and divides a step's time by the batch size.",
+        counts_samples=True,
+        times_one_sample=True,
+    ),
+    Dialect("PyTorch's MNIST example", r"Train Epoch: # \[ *#/# \( *#%\)\]\s+Loss: #\s*$", {}, counts_samples=True),
     Dialect(
         "BasicSR",
         r"time \(data\): # \(#\)",

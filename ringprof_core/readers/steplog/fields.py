@@ -5,29 +5,27 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from ringprof_core.readers.steplog.dialects import DIALECTS, Dialect
-from ringprof_core.readers.steplog.meanings import meaning_of, unit_in_name, words_of
+from ringprof_core.readers.steplog.meanings import may_count, meaning_of, unit_in_name, words_of
+from ringprof_core.readers.steplog.numbers import numbers_in
 from ringprof_core.text.units import UNITS
 
 FRACTION = "n/N"  # the name of a bare 10/500
 
-_DURATION = r"(?:\d{1,4} days?, )?\d{1,4}:\d\d(?::\d\d)?(?:\.\d+)?(?!\d)|(?:\d{1,4}[dhm] ?){1,3}\d{1,2}(?:\.\d+)?[ms]\b"
-_DECIMAL_COMMA = r"(?:0,\d+|\d+,(?:\d\d?|\d{4,}))(?= ?m?s\b)"
-_NUMBER = rf"{_DECIMAL_COMMA}|[1-9]\d{{0,2}}(?:,\d{{3}})+(?!\d)(?:\.\d+)?|-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?|nan\b|inf\b"
-_VALUE = re.compile(rf"(?<![\w.])(?:({_DURATION})|({_NUMBER}))")
-_GLUED = re.compile(r"(?i)(?<![a-z/_-])(step|iter|epoch|rank|gpu)(?=\d+\b)")
 _TIME_UNIT = r"milliseconds?|seconds?|minutes?|hours?|msec|secs?|mins?|ms|us|µs|s|m|h"
 _PER = r"\s?(?:/|per )\s?"
 _UNIT = re.compile(
     rf"""(?P<prefix>[kKMBG](?![A-Za-z]))?\ ?(?P<unit>
         %(?:(?:\ \w+)?\ MFU(?!\s*[:=]))?
-        | \[?(?P<time>{_TIME_UNIT})(?:{_PER}(?:step|iteration|iter|it|batch|update|[a-z]+))?
+        | \[?(?P<time>{_TIME_UNIT})(?:{_PER}[a-z]+)?(?:\ (?:left|remaining)(?=[,.)\]]|\ ?\||$))?
         | [A-Za-z]*{_PER}(?:second|sec|s)(?:{_PER}(?i:gpu|device))?
-        | steps|iters|iterations|batches|updates
-    )?(?![\w/])""",
+        | (?:training\ )?(?P<counted>steps|step(?=\(s\))|iters|iterations|batches|updates)
+        | (?<!\ )(?:(?:st|nd|rd|th)\ |-)?(?P<ordinal>step|iteration|iter|batch|epoch)
+    )?(?!\w|/(?!$))""",
     re.VERBOSE,
 )
 _PREFIXES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "G": 1e9}
-_BEFORE_VALUE = re.compile(r"(?:tensor|np\.float\d+|array)\($")
+_IN_FULL = {"m": "minutes", "min": "minutes", "h": "hours"}  # in a name, they are mostly something else
+_BEFORE_VALUE = re.compile(r"(?:tensor|np\.float\d+|array)\($|(?i:(?<=\bep)|(?<=\bit)|(?<=\biter)|(?<=\bno))\. ?$")
 _AFTER_A_NAME = " \t:=[({<>\"'`*#~-\u2192\u3010\uff08"  # as in `step: {1}`, `step -> 1` and their full-width kin
 _WRAPPED_SLASH = re.compile(r"\s*[\])}>]\s*/\s*[\[({<]\s*")  # {10}/{500}
 _BETWEEN_FIELDS = re.compile(r"""[|,;\t{}\[\]:="'<>]|\s-+\s|\s\s|\.\s|^\s*\)|[^\x00-\x7fµ]""")
@@ -35,7 +33,7 @@ _SEVERAL_STEPS = re.compile(
     r"(?i)((train\w*[ _])?time ?(taken |spent )?(for|of|per|/) ?)?((the )?last )?(?<=[ /])# ?(steps|iter\w*s|batches)"
     r"( took)?[ :=]*"
 )
-_EVALUATES = r"\b(eval\w*|val|valid\w*|test\w*)\b"
+_EVALUATES = r"\b(eval\w*|val|valid\w*|test\w*|dev|inference)\b"
 _TRAINS = re.compile(r"loss|\b(lr|learning rate|acc\w*|reward|ppl|train\w*|grad\w*|epoch|nll)\b")
 
 
@@ -58,50 +56,28 @@ class Shape:
     dialect: Dialect | None
     mentions_training: bool
     mentions_evaluation: bool
+    may_be_a_batch: bool  # it has a loss, and a word for a step or an epoch
     is_evaluation: bool  # its steps are those of an evaluation loop
     may_be_evaluation: bool  # it has an evaluation's figures, and none of the training's before them
 
 
 def split(line: str) -> tuple[Shape, list[str]]:
     """The line's shape, and its numbers as text."""
-    pieces = _VALUE.split(_GLUED.sub(r"\1 ", line))
-    durations = pieces[1::3]
-    numbers = [duration or number for duration, number in zip(durations, pieces[2::3], strict=True)]
-    colons = tuple([duration.count(":") if duration else None for duration in durations])
-    return _shape(tuple(pieces[::3]), colons), numbers
-
-
-def value_of(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        pass
-    if ":" in text:
-        days, _, clock = text.rpartition(", ")
-        seconds = sum(float(part) * 60**place for place, part in enumerate(reversed(clock.split(":"))))
-        return float(seconds + 86_400 * int(days.split()[0] if days else 0))
-    if text[-1].isalpha():
-        units = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
-        return sum(float(amount) * units[unit] for amount, unit in re.findall(r"([\d.]+)([dhms])", text))
-    is_thousands = re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text)
-    return float(text.replace(",", "" if is_thousands else "."))
+    numbers, gaps, colons = numbers_in(line)
+    return _shape(gaps, colons), numbers
 
 
 @lru_cache(maxsize=4096)
 def _shape(gaps: tuple[str, ...], colons: tuple[int | None, ...]) -> Shape:
-    """`gaps` are the pieces of text around the numbers: each holds one number's unit and the next one's name.
-
-    `colons` has the count of them in each duration, and None for any other number.
-    """
+    """`gaps` are the pieces of text around the numbers: each holds one number's unit and the next one's name."""
     template = "#".join(gaps)
     gaps = tuple("/" if _WRAPPED_SLASH.fullmatch(gap) else gap for gap in gaps)
     dialect = next((dialect for dialect in DIALECTS if re.search(dialect.mark, template)), None)
     fields: dict[str, Field] = {}
     before = gaps[0]
-    for slot, after in enumerate(gaps[1:]):
+    for slot, (after, unit) in enumerate(zip(gaps[1:], _units(gaps[1:]), strict=True)):
         is_last = slot == len(gaps) - 2
-        unit = _unit_at(after, is_last)
-        is_denominator = slot and re.fullmatch(r"\s*((m?s)?/|of)\s*", gaps[slot])  # 10/500, 10 of 500, 5s/10 iters
+        is_denominator = slot and re.fullmatch(r"\s*((ms|[smh])?/|of)\s*", gaps[slot])  # 10/500, 10 of 500, 5s/10 iters
         if not is_denominator:
             found = _field(slot, _label(before), unit, colons[slot] is not None, after, is_last, dialect)
             found = replace(found, has_one_colon=colons[slot] == 1)
@@ -109,6 +85,8 @@ def _shape(gaps: tuple[str, ...], colons: tuple[int | None, ...]) -> Shape:
                 found = replace(found, name="time of several steps", meaning="unclear_time", is_of_several=True)
             if found.meaning == "unnamed" and gaps[slot] == "][" and any(f.meaning == "epoch" for f in fields.values()):
                 found = replace(found, name="[step]", meaning="step")  # Epoch: [3][50]
+            if slot == 0 and found.meaning is None and not (unit and unit["unit"]) and may_count(found.name):
+                found = replace(found, meaning="unnamed")
             if _is_a_mean(found, fields):
                 found = replace(found, meaning=None)
             if found.name in fields:
@@ -121,11 +99,16 @@ def _shape(gaps: tuple[str, ...], colons: tuple[int | None, ...]) -> Shape:
     return Shape(
         tuple(fields.values()),
         dialect,
-        mentions_training=bool(_TRAINS.search(words)),
+        mentions_training=bool(dialect or _TRAINS.search(words)),
         mentions_evaluation=bool(re.search(_EVALUATES, words)),
+        may_be_a_batch="loss" in words and bool(re.search(r"batch|step|iter|epoch", words)),
         is_evaluation=bool(re.search(_EVALUATES, " ".join(heading.split()[-3:]))) and "loss" not in heading,
-        may_be_evaluation=bool(re.search(_EVALUATES, words.partition("loss")[0])) and "train" not in words,
+        may_be_evaluation=bool(re.search(_EVALUATES, words.partition("loss")[0])) and not _has_own_loss(words),
     )
+
+
+def _has_own_loss(words: str) -> bool:
+    return "train" in words or (words.count("loss") == 2 and len(re.findall(rf"{_EVALUATES} loss", words)) == 1)
 
 
 def _is_a_mean(found: Field, earlier: dict[str, Field]) -> bool:
@@ -146,13 +129,17 @@ def _if_counter(field: Field) -> str | None:
     return field.meaning if field.meaning == "count" else None
 
 
-def _unit_at(after: str, is_last: bool) -> re.Match[str] | None:
-    match = _UNIT.match(after)
-    if match is None or not match["unit"]:
-        return match
-    rest, is_apart = after[match.end() :], after.startswith(" ")
-    names_the_next = re.match(r"\s*[:=]", rest) or (not rest.strip() and match["unit"] != match["time"])
-    return None if is_apart and names_the_next and not is_last else match
+def _units(gaps: tuple[str, ...]) -> list[re.Match[str] | None]:
+    """The unit at the start of each gap. Between two numbers, `tok/s` names the second unless that has a unit."""
+    units: list[re.Match[str] | None] = []
+    for after in reversed(gaps):
+        match = _UNIT.match(after)
+        if units and match and match["unit"] and after.startswith(" "):
+            rest, next_has_one = after[match.end() :], units[-1] and "/" in (units[-1]["unit"] or "")
+            if re.match(r"\s*[:=]", rest) or not (rest.strip() or next_has_one or match["unit"] == match["time"]):
+                match = None
+        units.append(match)
+    return units[::-1]
 
 
 def _label(before: str) -> str:
@@ -169,17 +156,18 @@ def _field(
     is_last: bool,
     dialect: Dialect | None,
 ) -> Field:
-    unit_text, time_unit = (unit["unit"] or "", unit["time"]) if unit else ("", None)
+    unit_text = (unit["counted"] or unit["ordinal"] or unit["unit"] or "") if unit else ""
+    time_unit = unit["time"] if unit else None
     is_fraction = after.strip() == "/" and not is_last
     name = label or unit_text or (FRACTION if is_fraction else f"number {slot + 1}")
     label_words = words_of(label)
     seconds = 1.0 if is_duration else UNITS.get(time_unit, ("s", 60.0))[1] if time_unit else unit_in_name(label_words)
-    unit_words = "minutes" if unit_text == "min" else unit_text  # not a minimum
+    unit_words = _IN_FULL.get(unit_text, unit_text)
     meaning = meaning_of(words_of(f"{label} {unit_words}"), seconds is not None, is_fraction)
     if not (label or unit_text or meaning):
         meaning = "unnamed"
     if dialect:
-        meaning = dialect.meanings.get(label_words or words_of(unit_text), meaning)
+        meaning = dialect.meanings.get(label_words or words_of(unit_text) or name, meaning)
     is_percent = unit_text.startswith("%")
     scale = (0.01 if is_percent else seconds or 1.0) * _PREFIXES.get(unit["prefix"] if unit else "", 1.0)
     has_mean = not is_last and after[unit.end() if unit else 0 :].strip() == "("

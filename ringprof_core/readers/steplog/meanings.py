@@ -12,7 +12,7 @@ WHOLES = ("time", "iterations_per_s", "unclear_time", "mean_time")
 PLAIN_TIMES = ("time", "iterations_per_s", "mean_time")
 PARTS = ("input", "forward", "backward", "compute", "comm", "wait", "other_time")
 
-_STEP = r"(steps?|iters?|iterations?|itr|it|batch|batches|minibatch|updates?)"
+_STEP = r"(steps?|timesteps?|iters?|iterations?|itr|it|batch|batches|minibatch|updates?)"
 _ONE_STEP = r"(step|iter|iteration|itr|it|batch|minibatch|update)"
 _TIME = r"(time|timer|timing|duration|latency|cost|elapsed|elasped|took|taken|wall|walltime|runtime|dt|speed)"
 _UNIT = r"(s|secs?|seconds?|ms|msec|millis|milliseconds?|us|mins?|minutes?|hours?)"
@@ -21,14 +21,16 @@ _GPU = r"(per )?(gpu|device|chip|rank)"
 _TOKENS = r"(tokens?|toks?)"
 _ITEMS = r"(samples?|images?|imgs?|examples?|seqs?|sequences?)"
 _NOT_TRAINING = re.compile(
-    r"\b(eta|etc|remain\w*|left|estimated|eval\w*|val|valid\w*|test\w*|sav\w+|checkpoint\w*|ckpt|timeout|limit|best)\b"
+    r"\b(eval\w*|val|valid\w*|test\w*|sav\w+|checkpoint\w*|ckpt|timeout|limit|best)\b"
     r"|^(max|min|std)\b|\b(max|std|slowest)\b"
 )
+_FORECAST = re.compile(r"\b(eta|etc|remain\w*|left|estimated?|est)\b")
 _FIGURES = {
     "tokens_per_s_per_gpu": rf"\b{_TOKENS} ({_PER_S} {_GPU}|{_GPU} {_PER_S})\b|device {_TOKENS} {_PER_S}$|\btgs\b",
     "tokens_per_s": rf"\b{_TOKENS} {_PER_S}\b",
     "throughput": rf"(?<!device )\b{_ITEMS} {_PER_S}$",
-    "iterations_per_s": rf"\b{_STEP} per (s|sec|second)$|\bsteps sec$",
+    "iterations_per_s": rf"\b({_STEP}|b) per (s|sec|second)$|\bsteps sec$",
+    "tokens": rf"^((total|seen|consumed|n|num) )?{_TOKENS}( (seen|processed|total|consumed))?$",
     "tflops": rf"\btflops? ({_PER_S} )?{_GPU}\b",
     "mfu": r"\bmfu\b",
     "batch": r"\b(global batch size|gbs)$",
@@ -49,17 +51,20 @@ _A_STEP = re.compile(
 )
 _WHOLE = re.compile(
     rf"(({_TIME}|{_UNIT}|t|tot|total|train\w*|clock|used|spent|in|for|last|this|cumulative|avg|average|mean|epoch|"
-    r"timestamp|ts|info|perf|so|far|is|consumption|done|completed|finished) ?)*"
+    r"timestamp|ts|info|perf|so|far|is|consumption|consuming|done|completed?|finished|of|one|the|use|passed|run|running|"
+    r"since|start) ?)*"
 )
 _MEAN = re.compile(r"\b(avg|average|mean|running|ema)\b")
 _SO_FAR = r"( (completed?|done|finished|processed|seen|trained|run|performed))?( so far)?"
 _COUNTER = re.compile(rf"\b{_STEP}( (train\w*|idx|index|id|no|nr|num|number|count|counter))?$")
-_NO_COUNTER = re.compile(r"\b(per|every|skipped|nan|micro|max|warmup|accum\w*|total|time|loss)\b \w+$")
+_SETTING = re.compile(r"\b(num|n|max|total|warmup|best) epochs?$")
+_NO_COUNTER = re.compile(r"\b(per|every|skipped|nan|micro|max|warmup|accum\w*|time|loss)\b \w+$")
 
 
 def words_of(name: str) -> str:
     """`Tokens/s/GPU` is `tokens per s per gpu`, but `train/step` is `train step`."""
     text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower().replace("_", " ").replace("µ", "u")
+    text = re.sub(r"\b(batch|iter|step|epoch|data|train|total|elapsed)(?=(time|iter|step)\b)", r"\1 ", text)
     text = re.sub(r"/\s*(?=(s|sec|second|gpu|device|chip|rank)\b(?!/))|(?<=/s)/|(?<=/sec)/", " per ", text)
     text = re.sub(r"/(?=(s|sec) per)", " per ", text)
     text = re.sub(rf"\b({_UNIT}|time)\s*/", r"\1 per ", text)
@@ -80,10 +85,12 @@ def meaning_of(words: str, has_time_unit: bool, is_fraction: bool) -> str | None
         return counter
     if _NOT_TRAINING.search(words) or (not has_time_unit and re.search(r"\b(for|per|last|over)$", words)):
         return None
+    if _FORECAST.search(words):
+        return "eta" if has_time_unit else None
     figure = next((meaning for meaning, pattern in _FIGURES.items() if re.search(pattern, words)), None)
     if figure and not has_time_unit:
         return figure
-    is_time = has_time_unit or bool(re.search(rf"\b{_TIME}\b", words) and not re.search(r"\b(speed|cost)\b", words))
+    is_time = has_time_unit or re.search(rf"\b(?!speed|cost){_TIME}\b", words)
     if not (is_time or re.search(r"\b(batch|reader) cost\b|^(data|t|timestamp)$", words)):
         return None
     if part := next((meaning for meaning, pattern in _PARTS.items() if re.search(pattern, words)), None):
@@ -93,13 +100,18 @@ def meaning_of(words: str, has_time_unit: bool, is_fraction: bool) -> str | None
     return "unclear_time" if _WHOLE.fullmatch(words) else "other_time"
 
 
+def may_count(name: str) -> bool:
+    """Whether a line's first number could count in a word of its own, as in `train 50` or `Round 3`."""
+    return not re.search(rf"\b({_TIME}|loss|lr|fold|seed|rank|size|for|per|last|over)\b", words_of(name))
+
+
 def _counter(words: str, is_fraction: bool) -> str | None:
     if not re.search(rf"\b{_TIME}\b", words):
         words = re.sub(rf"{_SO_FAR}$", "", words)  # `iterations completed` counts as `iterations` does
     if re.search(r"\b(global steps?( max steps)?|num updates|current steps)$", words):
         return "global_step"
     if re.search(r"\b(epochs?|ep)( train)?$", words):
-        return "epoch"
+        return None if _SETTING.search(words) else "epoch"
     if _COUNTER.search(words) and not _NO_COUNTER.search(words):
-        return "step"
+        return "count" if re.search(r"\btotal \w+$", words) else "step"
     return "count" if is_fraction and not re.search(r"mem|acc|correct|rank|gpu|layer|shard", words) else None

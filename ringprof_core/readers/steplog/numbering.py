@@ -32,6 +32,7 @@ class Numbered(Generic[T]):
     item: T
     step: int
     lap: int
+    restarts: int = 0  # so far in this job, where there were too many to be jobs of their own
 
 
 def numbered(ticks: Sequence[Tick[T]], wraps: bool, length: int | None = None) -> list[list[Numbered[T]]]:
@@ -49,10 +50,10 @@ def _numbered(ticks: Sequence[Tick[T]], wraps: bool, length: int, never_restarts
     has_copies = any((a.step, a.epoch) == (b.step, b.epoch) for a, b in pairwise(ticks))
     jobs: list[list[Numbered[T]]] = [[]]
     recent: deque[Tick[T]] = deque(maxlen=_LATE)
-    offset = lap = 0
+    offset = lap = restarts = 0
     for tick in ticks:
         if recent and tick.step <= (last := recent[-1]).step:
-            is_new_epoch = tick.epoch is not None and last.epoch is not None and tick.epoch > last.epoch
+            is_new_epoch = tick.epoch is not None and (last.epoch is None or tick.epoch > last.epoch)
             is_late_copy = any(tick.step == seen.step and not tick.is_long_after(seen) for seen in recent)
             is_copy = tick.step == last.step or (has_copies and is_late_copy)
             if (
@@ -61,7 +62,9 @@ def _numbered(ticks: Sequence[Tick[T]], wraps: bool, length: int, never_restarts
                 jobs[-1][0], recent[-1] = Numbered(tick.item, offset + tick.step, lap), tick
             if is_copy and not (is_new_epoch and (tick.step < last.step or last.step == last.out_of)):
                 continue
-            if is_new_epoch or never_restarts or (wraps and tick.epoch == last.epoch and _is_at_end(recent)):
+            is_new_epoch |= wraps and tick.epoch in (last.epoch, None) and _is_at_end(recent)
+            if is_new_epoch or never_restarts:
+                restarts += not is_new_epoch
                 offset += max(last.out_of or length, last.step - tick.step + 1)
                 lap += 1
             else:
@@ -70,7 +73,7 @@ def _numbered(ticks: Sequence[Tick[T]], wraps: bool, length: int, never_restarts
             recent.clear()
         recent.append(tick)
         if offset + tick.step < 2**31:
-            jobs[-1].append(Numbered(tick.item, offset + tick.step, lap))
+            jobs[-1].append(Numbered(tick.item, offset + tick.step, lap, restarts))
     return jobs
 
 

@@ -12,26 +12,27 @@ from ringprof_core.readers.frameworks import deepspeed_timers
 from ringprof_core.readers.frameworks.records import LONGEST_LINE
 from ringprof_core.readers.steplog import statements
 from ringprof_core.readers.steplog.bars import Bar, drawings
+from ringprof_core.readers.steplog.blocks import as_lines
 from ringprof_core.readers.steplog.chinese import in_english
 from ringprof_core.readers.steplog.columns import Columns
-from ringprof_core.readers.steplog.fields import Field, Shape, split, value_of
+from ringprof_core.readers.steplog.fields import Field, Shape, split
 from ringprof_core.readers.steplog.keras import SampleBars
-from ringprof_core.readers.steplog.meanings import COUNTERS, PLAIN_TIMES, WHOLES
-from ringprof_core.readers.steplog.stamps import Stamp, without_stamp
+from ringprof_core.readers.steplog.lines import LABEL, Line, without_prefix
+from ringprof_core.readers.steplog.meanings import COUNTERS, WHOLES
+from ringprof_core.readers.steplog.numbers import value_of
+from ringprof_core.readers.steplog.stamps import without_stamp
 from ringprof_core.readers.steplog.statements import Statement
 from ringprof_core.sources import File
-from ringprof_core.sources.text import LAUNCHER_PREFIX
 
 T = TypeVar("T")
 
-LABEL = "line label"  # the name of the number in a launcher's prefix
 SNIFFED_LINES = 400
-_TIME_APART = 8  # a line for each of several losses may come between a step's line and its time
+_TIME_APART = 16  # a line for each of several losses may come between a step's line and its time
 _LINES_APART = 3  # between a step's line and an indented field below it, there may be fields that are no numbers
 
 #: What a line may be, as polars regexes. Python sees only the lines that are something.
 _KINDS = {
-    "step": r"(?i-u:step|iter|itr|\bit\b|batch|epoch|\bep\b|update|loss|\blr\b|\btime\b)"
+    "step": r"(?i-u:step|iter|itr|\bit\b|batch|epoch|\bep\b|update|loss|\blr\b|time[rs]?\b|elaps|seconds|train)"
     r"|[0-9] ?/ ?[0-9]|[0-9]k?it[ /]|Train on [0-9]",
     "field": r"""^(\S*[\]:]\s)?\s*["']?[A-Za-z][A-Za-z0-9_/ ().-]{0,60}["']? ?[=:] ?"""
     r"""-?[0-9][0-9.,eE+-]* ?[A-Za-z%]{0,3},?\s*$""",
@@ -41,21 +42,6 @@ _KINDS = {
     "timer": deepspeed_timers.WANTED,
 }
 _NCCL_DEBUG = r"^(\S+ ){0,5}NCCL INFO "  # it can be most of a log, and `Channel 03/24` looks like a count
-_PREFIX = re.compile(rf"(?!\s*(?i:step|iter|epoch)\S*: )(?:{LAUNCHER_PREFIX})")  # `step12: ` looks like a host's name
-_RANK_IN_PREFIX = re.compile(r"\[(?:rank|default|\d+,)?(\d{1,9})\]|(?:^|\s)(\d{1,9}): ")
-
-
-@dataclass(slots=True)
-class Line:
-    """A line with a counter. `values` are by field name, with times in seconds where the line gives their unit."""
-
-    number: int
-    shape: Shape
-    values: dict[str, float]
-    out_of: dict[str, int]
-    stamp: Stamp
-    epoch: float | None  # as last announced on a line of its own
-    more: tuple[Shape, ...] = ()  # the lines below it that belong to it
 
 
 @dataclass(frozen=True)
@@ -65,20 +51,19 @@ class _Layout:
     wanted: list[Field]
     counters: list[Field]
     has_time: bool
-    has_plain_time: bool
 
 
 @dataclass
 class Scan:
     chosen: Mapping[str, str] = field(default_factory=dict)  # a field's name -> the meaning that the user gave it
     lines: list[Line] = field(default_factory=list)
-    uncounted: list[Line] = field(default_factory=list)  # with a time, but no counter
+    uncounted: list[Line] = field(default_factory=list)  # with a time, or a timestamp and a loss, but no step
     bars: list[Bar] = field(default_factory=list)
     statements: list[Statement] = field(default_factory=list)
     events: list[tuple[int, str]] = field(default_factory=list)
     timers: list[tuple[int, str]] = field(default_factory=list)
     own: list[tuple[int, str]] = field(default_factory=list)
-    epochs: set[float] = field(default_factory=set)  # those that have a line of their own
+    epochs: set[float] = field(default_factory=set)  # all that a line or a bar names
     _epoch: float | None = None
     _layouts: dict[Shape, "_Layout"] = field(default_factory=dict)
     _keras: SampleBars = field(default_factory=SampleBars)
@@ -115,8 +100,10 @@ class Scan:
                 self.statements += statements.statements_in(text, number)
             if is_checkpoint or is_evaluation:
                 self.events.append((number, "evaluation" if is_evaluation else "checkpoint"))
-            if is_field and self._continues(number, *split(_without_prefix(text)[0])):
-                continue
+            if is_field:
+                shape, figures = split(without_stamp(without_prefix(text)[0])[0])
+                if self._continues(number, shape, figures) and not self._layout(shape).has_time:
+                    continue
             if is_step:
                 self._take_step(number, text)
 
@@ -129,6 +116,7 @@ class Scan:
             rest = text[drawing.end :]
             if bar := drawing.bar:
                 self.bars.append(bar)
+                self.epochs.update(() if bar.epoch is None else (bar.epoch,))
                 if re.search(r"tim|sec|\dm?s\b", drawing.postfix):  # a script's own timer, beside the bar
                     self._take_line(number, f"{bar.count}/{bar.total or 0}{drawing.postfix}")
             elif re.search(r"(?i)eval|valid", drawing.title):
@@ -137,7 +125,7 @@ class Scan:
             self._take_line(number, rest)
 
     def _take_line(self, number: int, text: str) -> None:
-        text, label = _without_prefix(text)
+        text, label = without_prefix(text)
         text, stamp = without_stamp(text)
         shape, numbers = split(text)
         values, out_of = self._values(shape, numbers)
@@ -147,15 +135,16 @@ class Scan:
         named = [each for each in counters if each.meaning != "unnamed"]
         if shape.is_evaluation or (shape.mentions_evaluation and named):
             self.events.append((number, "evaluation"))
-        if len(named) == 1 and named[0].meaning == "epoch":
-            self._epoch = values[named[0].name]
-            self.epochs.add(self._epoch)
+        epochs = [values[each.name] for each in named if each.meaning == "epoch"]
+        self.epochs.update(epochs)
+        if epochs and len(named) == 1:
+            self._epoch = epochs[0]
         if shape.is_evaluation:
             return
         layout = self._layout(shape)
         is_a_setting = text.lstrip().startswith('"')  # a key of a JSON document
-        says_training = layout.has_plain_time or (shape.mentions_training and not shape.may_be_evaluation)
-        if layout.has_time and says_training and not is_a_setting and all(each.meaning == "epoch" for each in named):
+        is_timed = layout.has_time or (shape.may_be_a_batch and stamp.seconds is not None)
+        if is_timed and not is_a_setting and len(epochs) == len(named):
             self.uncounted.append(Line(number, shape, dict(values), out_of, stamp, None))
         is_only_a_time = layout.has_time and not named and not (counters and shape.mentions_training)
         is_only_a_time |= layout.has_time and text.startswith("\t") and not shape.mentions_training  # indented below
@@ -182,8 +171,7 @@ class Scan:
             wanted = [each for each in shape.fields if self.meaning(each)]
             counters = [each for each in wanted if self.meaning(each) in ("chosen_step", *COUNTERS)]
             has_time = any(self.meaning(each) in (*WHOLES, "clock", "interval", "chosen_time") for each in wanted)
-            has_plain_time = any(self.meaning(each) in PLAIN_TIMES for each in wanted)
-            self._layouts[shape] = _Layout(wanted, counters, has_time, has_plain_time)
+            self._layouts[shape] = _Layout(wanted, counters, has_time)
         return self._layouts[shape]
 
     def _values(self, shape: Shape, numbers: list[str]) -> tuple[dict[str, float], dict[str, int]]:
@@ -197,19 +185,11 @@ class Scan:
         return values, out_of
 
 
-def _without_prefix(text: str) -> tuple[str, int | None]:
-    """The line without a launcher's prefix, and the number in that."""
-    if not (prefix := _PREFIX.match(text)) or not prefix[0]:
-        return text, None
-    labels = _RANK_IN_PREFIX.findall(prefix[0])
-    return text[prefix.end() :], int("".join(labels[-1])) if labels else None
-
-
 def scanned(file: File, chosen: Mapping[str, str], own: str | None = None) -> Scan:
     """The lines that match the polars regex `own` are kept whole, for a reader that knows them."""
     scan, columns = Scan(chosen), Columns()
     for batch in file.lines():
-        found = _found(lines := columns.named(in_english(batch.text)))
+        found = _found(lines := columns.named(as_lines(in_english(batch.text))))
         file.budget.spend("samples", 10 * len(found), file.name)  # a line in Python costs about ten rows
         scan.take(found + batch.first, lines.gather(found))
         if own:
@@ -221,7 +201,7 @@ def scanned(file: File, chosen: Mapping[str, str], own: str | None = None) -> Sc
 
 def scanned_head(head: str, with_columns: bool = False) -> Scan:
     """Enough of a file's start to tell whether it is a step log: stretches of the lines that may matter."""
-    lines = in_english(pl.Series([head]).str.split("\n").explode())
+    lines = as_lines(in_english(pl.Series([head]).str.split("\n").explode()))
     lines = Columns().named(lines) if with_columns else lines
     found = _found(lines)
     if len(found) > 3 * SNIFFED_LINES:

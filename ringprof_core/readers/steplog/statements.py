@@ -9,10 +9,11 @@ from ringprof_core.model.hardware import find_gpu
 #: The lines that can hold a statement, as a polars regex.
 WANTED = (
     r"(?i:world.?size|processes|gpu number|(num|number of).?(gpus|devices)|distributed init|batch.?size|"
-    r"seq(uence)?.?len|block_size|tokens.?(per|/).?(optim|step|iter)|"
+    r"seq(uence)?.?len|block_size|per.epoch|/epoch|accum|train\w*.batches|tokens.?(per|/).?(optim|step|iter)|"
     r"nvidia|tesla|instinct|training on \d+|using \d+ gpus)"
 )
 _IS = r"""["']?\s*(?:[:=|]|\.{3,}|\bis\b)?\s*(\d[\d,]{0,11})(?![\d.]*e|\.\d*[1-9])"""
+_STEPS = r"(?:steps|iters|iterations|batches)"
 # Of two patterns for one fact, the first is the surer.
 _PATTERNS = (
     ("gpus", r"dist_world_size=(\d+)|Starting with (\d+) processes|GPU number: (\d+)"),
@@ -28,7 +29,15 @@ _PATTERNS = (
         "tokens",
         rf"(?i)(?<![\w-])tokens[ _]?(?:per|/)[ _]?(?:optimi[sz]er[ _])?(?:step|iteration|iter)(?: will be)?{_IS}",
     ),
+    ("some_batch", rf"(?i)(?<![a-z_])(?<!(?:eval|test) )(?<!val )(?:train(?:ing)?[ _])?batch[ _-]?size{_IS}"),
+    ("accumulation", rf"(?i)\bgrad(?:ient)?[ _]accum(?:ulation)?(?:[ _]steps)?{_IS}"),
+    (
+        "epoch_steps",
+        rf"(?i)(?<![a-z_])(?<!val )(?:num_|train(?:ing)?[ _])?{_STEPS}(?:[ _]per[ _]|/)epoch{_IS}"
+        rf"|\b(\d+) {_STEPS}(?: per |/)epoch|\btrain(?:ing)?[ _]batches{_IS}",
+    ),
 )
+_NO_FACTS = ("tokens", "some_batch", "accumulation", "epoch_steps")  # they only help to work out a step's time
 _COMPILED = [(fact, re.compile(pattern)) for fact, pattern in _PATTERNS]
 _JOINED = re.compile(r"\| distributed init \(rank (\d{1,6})\)")
 _DEVICE = re.compile(r"(?:NVIDIA|Tesla|AMD Instinct) [\w -]{2,40}")
@@ -58,12 +67,19 @@ def statements_in(text: str, line: int) -> list[Statement]:
 
 
 def stated(statements: list[Statement]) -> tuple[Facts, float | None]:
-    """The facts, and the tokens a step. Where equally sure lines disagree, the fact stays unknown."""
-    values: dict[str, int | str] = {}
-    for fact in {statement.fact for statement in statements}:
-        doubt = min(statement.doubt for statement in statements if statement.fact == fact)
-        said = {statement.value for statement in statements if (statement.fact, statement.doubt) == (fact, doubt)}
-        if len(said) == 1 or fact == "gpus":
-            values[fact] = max(said)
-    tokens = values.pop("tokens", None)
-    return Facts().filling("the log", **dict(sorted(values.items()))), float(tokens) if tokens else None
+    """The facts, and the tokens a step."""
+    names = sorted({statement.fact for statement in statements} - set(_NO_FACTS))
+    values = {name: value for name in names if (value := _value(statements, name)) is not None}
+    return Facts().filling("the log", **values), stated_count(statements, "tokens")
+
+
+def stated_count(statements: list[Statement], fact: str) -> int | None:
+    return int(_value(statements, fact) or 0) or None
+
+
+def _value(statements: list[Statement], fact: str) -> int | str | None:
+    """Where equally sure lines disagree, it stays unknown."""
+    own = [statement for statement in statements if statement.fact == fact]
+    doubt = min((statement.doubt for statement in own), default=0)
+    said = {statement.value for statement in own if statement.doubt == doubt}
+    return max(said) if len(said) == 1 or (said and fact == "gpus") else None

@@ -1,0 +1,182 @@
+"""Step logs whose time has to be worked out, or told from something that looks like it. A step takes 0.5 s in each."""
+
+from datetime import timedelta
+from statistics import median
+
+import pytest
+
+from tests.logs import notes, one_run, read
+from tests.readers.step_logs import bar, lines, stamp
+
+
+def answer(text):
+    """The median step time, and the warnings."""
+    run = one_run(text)
+    time_s = median(run.samples.filter(metric="iteration_time")["value"])
+    return pytest.approx(time_s, rel=0.01), " ".join(note.text for note in run.notes if note.warning)
+
+
+def epochs(step, end="", start=""):
+    """Four epochs of 200 steps, with a line every 40. `g` counts all steps, and `all_s` and `left` are seconds."""
+
+    def line(form, e, i):
+        g = 200 * (e - 1) + i
+        times = {"all_s": g / 2, "at": stamp(g / 2), "left": timedelta(seconds=(800 - g) // 2)}
+        return form.format(e=e, i=i, g=g, n=32 * i, own_left=(200 - i) // 2, **times) + "\n" if form else ""
+
+    steps = range(40, 201, 40)
+    return "".join(
+        line(start, e, 0) + "".join(line(step, e, i) for i in steps) + line(end, e, 200) for e in range(1, 5)
+    )
+
+
+STEP = "Epoch {e} step {i}/200 loss 2.3"
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        epochs(STEP, "Epoch {e} took 100s"),
+        epochs(STEP, "Time: 100s"),
+        epochs(STEP, "Time elapsed: {all_s} sec"),
+        epochs(STEP, "{at} Epoch {e} done"),
+        epochs("iter {g} loss 2.3", "Epoch {e} time: 100s"),
+        epochs("", "{at} Epoch: [{e}][180/200] Loss 2.3"),
+        epochs("", "Epoch: {e} cost time: 100.0\nEpoch: {e}, Steps: 200 | Loss: 2.3"),
+        "Steps per epoch: 200\n" + epochs("", "Epoch {e} loss 2.3 time 100s"),
+        "batch_size=32\n" + epochs("Train Epoch: {e} [{n}/6400 (5%)]\tLoss: 2.3", "Epoch {e} took 100s"),
+        epochs(STEP) + bar([100] * 4),
+    ],
+    ids=range(10),
+)
+def test_an_epochs_time_is_shared_among_its_steps(log):
+    time_s, warning = answer(log)
+    assert time_s == 0.5
+    assert "over its 200 steps" in warning
+
+
+def test_an_epoch_of_unknown_length_ends_between_two_lines():
+    log = epochs("Epoch[{e}] Batch [{i}]\tSpeed: 64.0 samples/sec", "Epoch[{e}] Time cost=109.75")
+    assert answer(log)[0] == 0.5
+    assert "about 220 steps" in notes(one_run(log))
+    assert set(one_run(log).samples.filter(metric="samples_per_s")["value"]) == {64}
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "step {g}/800 loss 2.3 ETA {left}",
+        "Epoch {e}/4 batch {i}/200 loss 2.3 ETA: {left}",
+        "Epoch {e}/4 batch {i}/200 loss 2.3, {own_left}s left",
+        "Epoch {e}/4 batch {i}/200 loss 2.3 epoch_time: {own_left}s",
+    ],
+)
+def test_a_forecast_gives_the_time(step):
+    time_s, warning = answer(epochs(step))
+    assert time_s == 0.5
+    assert "forecast" in warning
+
+
+@pytest.mark.parametrize("time", [0.5, 20])
+@pytest.mark.parametrize(
+    ("more", "end", "warns"), [(" eta {left}", "", False), ("", "Epoch {e} took 100s", False), ("", "", True)]
+)
+def test_what_a_time_covers_is_told_by_a_witness_or_else_by_its_size(time, more, end, warns):
+    time_s, warning = answer(epochs(f"Epoch {{e}}/4 step {{i}}/200 loss 2.3 time {time}s{more}", end))
+    assert (time_s, "Only its size" in warning) == (0.5, warns)
+
+
+def test_a_timer_on_the_line_above_is_not_its_own_witness():
+    assert answer(epochs("timer: 0.5 sec.\niter {g} || Loss: 2.3 ||"))[0] == 0.5
+
+
+PLAIN = {
+    "minutes by their letter": lines(lambda i: f"step {60 * i} loss 2.3 elapsed {i / 2}m/9.0m"),
+    "hours by their letter": lines(lambda i: f"step {720 * i} loss 2.3 elapsed {i / 10}h"),
+    "a duration in words": lines(lambda i: f"iter {130 * i} loss 2.3 elapsed: 0 hours, {i} minutes, {5 * i} seconds"),
+    "a duration with colons": lines(lambda i: f"iter {130 * i} loss 2.3 elapsed 0h:{i}m:{5 * i}s"),
+    "glued names": epochs("ep{e} it{i} loss 2.3 Batchtime: 0.5 s"),
+    "letters": epochs("[E{e} B{i}/200] loss 2.3 2.00 b/s"),
+    "a unit between two numbers": epochs("Batch [{g}] 64.0 samples/sec 2.00 updates/sec\tloss=2.3"),
+    "an ordinal": epochs("{at} {g}th iteration, loss 2.3"),
+    "a count before its name": epochs("{at} After {g} training step(s), loss is 2.3"),
+    "a count called train": epochs("{at} train {i:03d} 2.3 40.1", start="{at} epoch {e} lr 0.1"),
+    "an epoch and its batch": epochs("{at} TRAIN Batch {e}/{i} loss 2.3"),
+    "a rounded count": lines(lambda i: f"{stamp(100 * i)} step:{(i + 2) // 5}K ep:{i} loss:2.3", range(3, 60)),
+    "seconds since 1970": lines(lambda i: f"{1_740_000_000 + 5 * i}.25 step {10 * i} loss 2.3"),
+    "a stamped figure below": lines(
+        lambda i: f"[01.03.25|10:00:{5 * i:02d}] step {10 * i} lr 0.1\n[01.03.25|10:00:{5 * i:02d}] loss: 2.3"
+    ),
+    "a count of tokens": lines(lambda i: f"step {10 * i} loss 2.3 | tokens {0.32 * i:.2f}M | 64,000 tok/s"),
+    "a stated batch": "global batch size: 32\n" + epochs(STEP + " 64.0 img/s"),
+    "a count of samples": "batch_size: 32\n" + epochs("{at} Epoch {e} loss: 2.3 [{n}/6400]"),
+    "a sample's time": "batch_size: 32\n" + epochs("(epoch: {e}, iters: {n}, time: 0.015625, data: 0.002) G_L1: 2.3"),
+    "a stride in its name": epochs("step {g} || Loss: 2.3 || 40iter: 20.0 sec."),
+    "a box": "Logging to runs\n"
+    + lines(
+        lambda i: f"-----\n| time/ |   |\n|  iterations | {i}0 |\n|  time_elapsed | {5 * i} |\n|  loss | 2.3 |\n-----"
+    ),
+    "a pass's seconds": epochs("", "200/200 - 100s - loss: 2.3", "Epoch {e}/4"),
+    "a pass that is finer": epochs("", "200/200 [===] - 100s 1s/step - loss: 2.3", "Epoch {e}/4"),
+    "a clock that is finer": epochs("{at} step {g} loss 2.3 step_time 1s"),
+    "a line an epoch with a meter": epochs("", "{at} epoch: {e} iter: 199 data: 0.01 (0.02) loss: 2.3 time: 0.5 (0.6)"),
+    "cold first steps": epochs(
+        "", "Epoch: [{e}][50]\tTime 0.5 (0.6)\tLoss 2.3", "Epoch: [{e}][0]\tTime 3.0 (3.0)\tLoss 2.3"
+    ),
+    "two shorter loops": epochs("{at} [{i}/200] loss 2.3", "{at} [9/20] loss 2.3\n{at} [9/30] loss 2.3"),
+    "darknet": lines(lambda i: f"{i}: 2.3, 2.4 avg, 0.001 rate, 0.5 seconds, {64 * i} images"),
+    "yolact": epochs("[  {e}] {g:7d} || B: 1.1 | C: 1.2 | T: 2.3 || ETA: 1:00:00 || timer: 0.500"),
+    "a bar in another unit": bar([0.5] * 80, "Epoch 1: ").replace("it/s", "ba/s"),
+    "a bar that processes": bar([0.5] * 80, "Processing: ").replace("]", ", loss=2.3]"),
+    "a bar of images": lines(
+        lambda i: f"Epoch 1:  5%|#| {8 * i}/800 [00:{i // 2:02d}<00:09, 16.00img/s, loss=2.3]", range(1, 99)
+    ),
+    "a bar that stops short": epochs("", "Epoch {e}:  99%|#| 200/201 [01:40<00:00,  2.00it/s, loss=2.3]"),
+    "lines beside a bar's one drawing": epochs("{at} iter={g} loss=2.3")
+    + "train: 5%|#| 40/800 [09:00<00:09, 9.00s/it]",
+    "a bar whose pace drifts": "".join(bar([pace] * 20) for pace in (1.5, 1.5, 1.5, 0.5, 0.5, 0.5, 0.5)),
+}
+
+
+@pytest.mark.parametrize("form", PLAIN)
+def test_read_without_a_warning(form):
+    assert answer(PLAIN[form]) == (0.5, "")
+
+
+@pytest.mark.parametrize(
+    ("log", "says"),
+    [
+        (lines(lambda i: f"{stamp(i / 2)} Epoch {i // 20} - Batch loss: 2.3", range(60)), "count no steps"),
+        ("batch_size: 32\n" + epochs(STEP + " 64.0 img/s"), "taken to have 32 samples"),
+        (epochs("{at} Round {g} loss 2.3"), "may count samples or epochs"),
+    ],
+    ids=range(3),
+)
+def test_read_with_a_warning(log, says):
+    time_s, warning = answer(log)
+    assert time_s == 0.5
+    assert says in warning
+
+
+@pytest.mark.parametrize(
+    ("log", "says"),
+    [
+        (lines(lambda i: f"Epoch {i}/9\n60000/60000 [===] - 20s 333us/step - loss: 2.3"), "may count samples"),
+        (lines(lambda i: f"Epoch {i}: {i}0%|#| {i}/9 [00:0{i}<00:09,  1.00s/it]"), "whole epoch"),
+        (bar([45] * 9), "may count epochs"),
+        (lines(lambda i: f"Epoch {i}/9\n12/12 - {1 + i % 2}s - loss: 2.3"), "one digit"),
+    ],
+    ids=range(4),
+)
+def test_what_may_be_no_steps_time_is_a_warning(log, says):
+    assert says in answer(log)[1]
+
+
+def test_results_that_are_listed_in_one_go_are_no_steps():
+    results = lambda e: lines(lambda n: f"{stamp(60 * e + n / 1000)} step {n} acc 0.9")  # noqa: E731
+    assert answer(lines(lambda e: f"{stamp(60 * e)} Epoch {e} loss 2.3\n{results(e)}"))[0] == 60
+
+
+def test_many_restarts_are_one_run_with_a_note():
+    [run] = read(lines(lambda i: f"step {i % 4} loss 2.3 dt 500ms", range(100))).runs
+    assert "starts over 24 times" in notes(run)
