@@ -18,6 +18,8 @@ import numpy as np
 from playwright.sync_api import Browser, Page, sync_playwright
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+_ROOMY_HEAP = "--js-flags=--min-semi-space-size=64 --max-semi-space-size=64 --initial-old-space-size=1024"  # MB
+_PROGRAMS = ("chromium-headless-shell", "chromium", "google-chrome")  # the first opens a new visitor soonest
 # Without a GPU, drawing the loading animations costs more than the app itself.
 _STILL = """{
   const still = new CSSStyleSheet();
@@ -82,8 +84,9 @@ def _listens(port: int) -> bool:
 @contextmanager
 def chromium() -> Iterator[Browser]:
     """CHROMIUM, else one on the PATH, else Playwright's own."""
-    found = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=found, args=_QUIET) as browser:
+    found = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, _PROGRAMS)), None)
+    flags = [*_QUIET, _ROOMY_HEAP]
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=found, args=flags) as browser:
         yield browser
 
 

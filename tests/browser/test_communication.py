@@ -3,7 +3,7 @@
 import pytest
 
 from ringprof_core.examples.simulator import Job, ring_log
-from scripts.browser import go_to, press, traces, upload
+from scripts.browser import press, traces, upload
 from tests.browser.conftest import choose, shown, written
 from tests.readers.step_logs import nccl
 from tests.trace_files import GEMM, Rank, three_ranks
@@ -17,7 +17,7 @@ def test_a_trace_beside_a_benchmark(visitor, tmp_path):
 
     files = [written(tmp_path, f"job_rank{number}.json", rank.text()) for number, rank in enumerate(three_ranks())]
     benchmark = written(tmp_path, "net.log", nccl("all_reduce", rates=(10, 40, 160)))
-    page = go_to(upload(visitor(color_scheme="dark"), benchmark), "Communication")
+    page = upload(visitor("/communication", color_scheme="dark"), benchmark)
     assert list(traces(page, "bandwidth")[0]["y"]) == [10, 40, 160]
 
     upload(page, *files)
@@ -38,7 +38,7 @@ def test_a_ring_log_and_a_trace_of_one_kernel(visitor, tmp_path):
     rank.kernel(GEMM, 0, 10)
     log = ring_log(Job(ranks=4, noise=0, slow_links={1: 10}, log_transfers=False))
     files = written(tmp_path, "ring.log", log), written(tmp_path, "tiny.json", rank.text())
-    page = go_to(upload(visitor(), *files), "Communication")
+    page = upload(visitor("/communication"), *files)
     assert "The slowest link is 1 → 2: 15 GB/s" in words(choose(page, "Run", "ring"))
     assert "No communication ran" in words(choose(page, "Run", "tiny"))
     assert "Matrix products: 100%" in words(press(page, "Kernels and idle time"))

@@ -38,6 +38,6 @@ def test_the_calculator_takes_typed_numbers_and_keeps_them(visitor):
 
 def test_only_the_gpu_is_asked_for_where_the_log_has_its_own_flops(visitor, tmp_path):
     log = megatron([500] * 3).replace("(ms):", "(ms): 500 | throughput per GPU (TFLOP/s/GPU): 1250.0 | x:")
-    page = press(go_to(upload(visitor(), written(tmp_path, "job.log", log)), "Diagnose"), "MFU")
+    page = press(upload(visitor("/diagnose"), written(tmp_path, "job.log", log)), "MFU")
     assert "Which GPU did it run on?" in shown(page)
     assert "50.0%" in shown(choose(page, "GPU model", "GB300"))  # of 2,500

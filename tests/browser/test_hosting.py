@@ -103,7 +103,7 @@ def test_hostile_text_stays_text(visitor, space, tmp_path):
 
 
 def test_eight_visitors_at_once_each_get_their_own_answer(visitor, tmp_path):
-    pages = [visitor() for _ in range(8)]
+    pages = [visitor("/diagnose") for _ in range(8)]
     for number, page in enumerate(pages):
         path = written(
             tmp_path, f"{number}/run.log", ring_log(Job(ranks=128, iterations=1, slow_gpus={100 + number: 1.3}))

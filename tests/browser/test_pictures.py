@@ -95,7 +95,7 @@ def test_a_ring_inside_a_trace_leads_to_its_steps_and_its_link(visitor):
 
 def test_zooming_reaches_the_exact_operations(visitor, tmp_path):
     kernels = [kernel("gemm", 100 * number, 50) for number in range(4000)]
-    page = go_to(upload(visitor(), written(tmp_path, "trace.json", trace(kernels, world_size=1))), "Timeline")
+    page = upload(visitor("/timeline"), written(tmp_path, "trace.json", trace(kernels, world_size=1)))
     assert "operations are joined into" in shown(page)
     area = plot_area(page, "timeline")
     page.mouse.move(area["x"] + area["width"] * 0.5, area["y"] + area["height"] / 2)

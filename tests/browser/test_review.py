@@ -13,10 +13,10 @@ def words(page):
     return " ".join(shown(page).split())
 
 
-def uploaded(visitor, folder, files):
+def uploaded(page, folder, files):
     for name, text in files.items():
         (folder / name).write_text(text)
-    return upload(visitor(), *(folder / name for name in files))
+    return upload(page, *(folder / name for name in files))
 
 
 def with_folder(page, folder):
@@ -80,7 +80,7 @@ def test_two_weeks_lead_with_the_regression_from_compare_to_the_report(visitor, 
 
 def test_regrouping_is_offered_in_doubt_and_a_renamed_series_stays(visitor, tmp_path):
     files = {"first.log": megatron([200] * 2, 4), "second.log": megatron([110] * 2, 8)}
-    page = go_to(uploaded(visitor, tmp_path, files), "Scaling")
+    page = uploaded(visitor("/scaling"), tmp_path, files)
     assert "may not be one job" in words(page)
     pick(page, "Runs that make one series", "first", "second")
     page.get_by_label("Its name", exact=True).fill("mine")
@@ -98,8 +98,8 @@ def test_regrouping_is_offered_in_doubt_and_a_renamed_series_stays(visitor, tmp_
 
 def test_layouts_are_ranked_and_unrelated_logs_get_no_verdict(visitor, tmp_path):
     files = {"gpt.log": megatron([900] * 3, 4), "bert.log": megatron([100] * 3, 4, batch=8)}
-    page = uploaded(visitor, tmp_path, files)
-    assert "No verdict" in words(go_to(page, "Compare"))
+    page = uploaded(visitor("/compare"), tmp_path, files)
+    assert "No verdict" in words(page)
     (table := tmp_path / "layouts.csv").write_text("gpus,tp,time_s\n8,1,2\n8,2,1\n8,4,4\n")
     assert traces(go_to(upload(page, table), "Scaling"), "ranking")[0]["x"] == [100, 50, 25]
 
@@ -123,7 +123,7 @@ def test_the_report_holds_only_the_series_and_runs_that_were_chosen(visitor, tmp
         for job, time, batch in (("gpt", 800, 256), ("bert", 80, 32))
         for gpus in (2, 4, 8)
     }
-    page = go_to(uploaded(visitor, tmp_path, files), "Scaling")
+    page = uploaded(visitor("/scaling"), tmp_path, files)
     drop(page, "gpt")
     drop(go_to(page, "Report"), "bert_8gpu")
     report = report_of(page, tmp_path)
