@@ -20,8 +20,7 @@ _COLUMNS = (
 
 
 def kernels_tab(run: Run) -> None:
-    evidence = (found.evidence for found in diagnose(run).findings if found.kind == "slow_kernel")
-    slow = next((one.name for one in evidence if one), None)
+    slow = next(filter(None, (found.evidence.kernel for found in diagnose(run).findings if found.evidence)), None)
     if slow:  # the finding's proof comes first, so that Show lands on it
         _one_kernel(run, slow)
     show.side_by_side([chart for chart in (charts.classes_chart(run), charts.classes_by_rank_chart(run)) if chart])

@@ -53,6 +53,13 @@ def test_whole_real_jobs_are_replayed_and_blame_only_their_late_rank(samples, ca
     assert blamed == ([("late_rank", (late,))] if late else [])
 
 
+def test_a_cost_above_the_quoted_idle_time_is_explained(samples):
+    [run] = load(samples / "traces/dlrm_8rank_v100")
+    found = by_kind(run)["host_bound"]
+    assert all(words in found.text for words in ("for 6.34 ms", "costs 9.58 ms", "above that idle time"))
+    assert found.cost_s < summarize(run).idle_s + summarize(run).exposed_comm_s
+
+
 def test_hosts_that_take_turns_to_be_last_are_the_first_finding(samples):
     [run] = load(samples / "traces_jobs/nanogpt_8xh100")
     assert list(by_kind(run)) == ["host_bound", "late_rank"]

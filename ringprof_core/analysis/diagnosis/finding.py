@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from ringprof_core.analysis.measure.iteration_times import mean_time_s
 from ringprof_core.analysis.measure.timing import timing
+from ringprof_core.model.metrics import Metric
 from ringprof_core.model.run import Run
 from ringprof_core.text.html_table import html_table
 from ringprof_core.text.units import percent, seconds
@@ -53,6 +54,14 @@ class Evidence:
     across: Literal["step", "iteration"] | None = None  # a heatmap's columns; None leaves the choice to the page
     axis: str | None = None
     name: str | None = None  # of a kernel or a collective
+
+    @property
+    def kernel(self) -> str | None:
+        return self.name if self.view == "kernels" else None
+
+    def shows_in(self, metric: Metric) -> bool:
+        """A kernel's time is a part of its rank's compute."""
+        return self.metric == metric.name or (self.kernel is not None and metric.role == "compute")
 
     def to_dict(self) -> dict[str, Any]:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in vars(self).items()}

@@ -22,6 +22,8 @@ class Fault:
     least_share: float = LEAST_SHARE  # of an iteration; infinite for what is worth a remark and no more
     if_free: str | None = None  # what to note when it turns out to cost nothing
     share: float | None = None  # its cost by formula, where the replay cannot give it
+    quoted_s: float | None = None  # the lost time that its text quotes
+    if_dearer: str = ""  # why it can cost more than that
 
     @property
     def changes(self) -> tuple[Change, ...]:

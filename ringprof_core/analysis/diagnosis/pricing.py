@@ -62,6 +62,8 @@ def price(run: Run, faults: Sequence[Fault]) -> Priced:
         elif matters(fault, costly):  # "the other faults" are those that the reader sees
             alone, last, now = gain([], fault), gain_last(fault, costly), ongoing(fault)
             costs = _costs(run, alone, last)
+            if fault.quoted_s and alone > fault.quoted_s + _MASKED * time_s:
+                costs += f" {fault.if_dearer}"
             if now > _DEARER * alone + _MASKED * time_s:
                 costs += f" It is still there at the end of the log, where it costs {seconds(now)}."
             findings[fault] = _finding(run, fault, costs, alone, last, now)

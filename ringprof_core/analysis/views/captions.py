@@ -40,13 +40,11 @@ def caption(run: Run, heat: Heat, findings: Sequence[Finding]) -> Caption:
         blame = f"the diagnosis names {_who(culprits[0])}" if culprits else "the diagnosis names no rank"
         return Caption(f"Time by rank and {CATEGORIES[view.across].lower()}: {blame}", marks)
     metric = metric_of(run, view)
-    own = [found for found in findings if found.evidence and found.evidence.metric == view.metric]
+    own = [found for found in findings if found.evidence and found.evidence.shows_in(metric)]
     if culprits and (metric.role == "wait" or metric.includes_wait):
         others = " and others" if culprits[1:] else ""
         return Caption(f"{view.metric}: ranks wait for {_who(culprits[0])}{others}", marks, ONLY_WAITING)
     if named := next((found for found in culprits if found in own), None):
-        return Caption(f"{view.metric}: {_against_peers(run, heat, named)}", marks)
-    if metric.role == "compute" and (named := next((one for one in culprits if one.kind == "slow_kernel"), None)):
         return Caption(f"{view.metric}: {_against_peers(run, heat, named)}", marks)
     if any(found.kind == "causal_imbalance" for found in own):
         return Caption(f"{view.metric}: the causal mask leaves a triangle of work", marks)

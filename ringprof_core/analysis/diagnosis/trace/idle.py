@@ -22,6 +22,7 @@ _BECAUSE = {
     "launches": ", mostly because the host has not launched the next kernel yet",
     "synchronising": ", mostly after the host has waited for it and has nothing queued",
 }
+_DEARER = "The cost is above that idle time, since transfers also wait for the hosts, and could overlap more."
 _ADVICE = {
     "launches": "Launch fewer, larger kernels (larger batches, torch.compile, CUDA graphs). Profile without stacks.",
     "synchronising": "Find what reads results back in each step, such as .item(), printing or a copy to the CPU.",
@@ -40,15 +41,18 @@ def check_idle_gpus(run: Run, graph: Graph) -> Outcome:
     gpu = f"The least idle {'loaded ' * bool(missing_ranks(run))}GPU" if run.ranks.height > 1 else "The GPU"
     if loading >= _LEAST_LOADING * time_s:
         text = f"{gpu} waits for {seconds(loading)} an iteration while its host loads the next batch."
-        faults.append(Fault("input_bound", text, FreeHosts(loading=True), Evidence("kernels"), if_free=text))
+        faults.append(_idle_fault("input_bound", text, loading, FreeHosts(loading=True)))
     if otherwise >= _LEAST_IDLE * time_s:
         cause = idle.filter(~is_loading).group_by("cause").agg(pl.sum("time_s")).sort("time_s")["cause"][-1]
         text = f"{gpu} has nothing to run for {seconds(otherwise)} an iteration{_BECAUSE.get(cause, '')}."
-        undo = FreeHosts(loading=False)
-        faults.append(Fault("host_bound", text, undo, Evidence("kernels"), advice=_ADVICE.get(cause), if_free=text))
+        faults.append(_idle_fault("host_bound", text, otherwise, FreeHosts(loading=False), _ADVICE.get(cause)))
     in_loader = f", {percent(loading / time_s)} for its data loader" * (loading > 0)
     clear = f"{gpu} is idle for {percent((loading + otherwise) / time_s)} of an iteration{in_loader}."
     return Outcome(faults or list(_busy_hosts(run, graph)), all_clear=clear)
+
+
+def _idle_fault(kind: str, text: str, idle_s: float, undo: FreeHosts, advice: str | None = None) -> Fault:
+    return Fault(kind, text, undo, Evidence("kernels"), advice=advice, if_free=text, quoted_s=idle_s, if_dearer=_DEARER)
 
 
 def _busy_hosts(run: Run, graph: Graph) -> Iterator[Fault]:

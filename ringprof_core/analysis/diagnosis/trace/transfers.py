@@ -132,7 +132,8 @@ def exposed_transfers(run: Run, graph: Graph, known: Sequence[Fault], but_axis: 
     worst = named[0][0]
     undo, evidence = tuple(ordinary(axis, known) for axis, *_ in named), Evidence("communication", axis=worst)
     fault = Fault("comm_bound", text, undo, evidence, advice=_TO_HIDE.get(worst, _OVERLAP), least_share=_LEAST_EXPOSED)
-    return Outcome([fault], not_checked=unseen, all_clear=clear)
+    dearer = "The cost is above that time, since ranks also wait for each other's transfers."
+    return Outcome([replace(fault, quoted_s=exposed, if_dearer=dearer)], not_checked=unseen, all_clear=clear)
 
 
 def _exposure(run: Run, transferring_s: float) -> str:
