@@ -110,7 +110,7 @@ def test_eight_visitors_at_once_each_get_their_own_answer(visitor, tmp_path):
         )
         page.get_by_test_id("stSidebar").locator("input[type=file]").set_input_files(path)
     for number, page in enumerate(pages):
-        page.get_by_text("slower than its peers").wait_for()
+        page.get_by_text("slower than its peers").first.wait_for()
         assert re.findall(r"Rank (\d+) computes", shown(settle(page))) == [str(100 + number)]
     for number, page in enumerate(pages):
         assert traces(go_to(page, "Heatmaps"), "heatmap")[0]["z"].mean(axis=1).argmax() == 100 + number
