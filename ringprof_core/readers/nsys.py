@@ -25,7 +25,7 @@ from ringprof_core.sources import File
 
 _MAGIC = b"SQLite format 3\0"
 _CLOSED_FORMATS = (".nsys-rep", ".qdrep")
-_KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
+_KERNELS, _CALLS, _RANGES = "CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_RUNTIME", "NVTX_EVENTS"
 _GRAPH = "CUDA graph"
 _ON_GPU = ("start", "end", "deviceId", "streamId", "correlationId", "globalPid")
 _COPY_KINDS = {1: "Memcpy HtoD", 2: "Memcpy DtoH", 8: "Memcpy DtoD", 10: "Memcpy PtoP"}  # CUPTI's numbers
@@ -45,12 +45,13 @@ def read(file: File, options: Options) -> list[RankTrace]:
             f"{file.name} is in Nsight Systems' own format, which only Nsight reads. Export it with "
             f"`nsys export --type sqlite {shlex.quote(file.name.rpartition('/')[2])}` and load the .sqlite file."
         )
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, file.budget.copied_first() as progress:
         path = Path(folder, "export.sqlite")
         with path.open("wb") as copy:
             copy.writelines(file.raw_pieces())
         try:
             with closing(Database(path, file)) as database:
+                database.expect((_KERNELS, _CALLS, _RANGES), progress)
                 return list(_ranks(database, file))
         except (sqlite3.Error, UnicodeDecodeError) as error:  # SQLite's message can quote the damage
             raise InputError(
@@ -148,7 +149,7 @@ def _on_threads(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def _runtime_calls(database: Database, strings: pl.DataFrame) -> pl.DataFrame:
-    calls = database.table("CUPTI_ACTIVITY_KIND_RUNTIME", "start", "end", "globalTid", "correlationId", "nameId")
+    calls = database.table(_CALLS, "start", "end", "globalTid", "correlationId", "nameId")
     return _named(_on_threads(calls), "nameId", strings)
 
 
@@ -166,7 +167,7 @@ def _synchronising(database: Database, calls: pl.DataFrame) -> pl.DataFrame:
 
 def _ranges(database: Database, strings: pl.DataFrame) -> pl.DataFrame:
     """NVTX ranges. Marks, and ranges that were still open at the end, have no end."""
-    events = database.table("NVTX_EVENTS", "start", "end", "globalTid", "textId", text=("text",))
+    events = database.table(_RANGES, "start", "end", "globalTid", "textId", text=("text",))
     events = _named(_on_threads(events), "textId", strings).with_columns(name=pl.coalesce("text", "name"))
     return events.drop_nulls("name").select("process", "thread", "start", "end", "name", kind=pl.lit(ANNOTATION))
 

@@ -3,6 +3,8 @@
 import io
 import mmap
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
@@ -62,6 +64,8 @@ class Budget:
     def __init__(self, limits: Limits, ledger: Ledger | None = None, place: int = 0) -> None:
         self.limits, self._ledger, self._place = limits, ledger or Ledger(1), place
         self._lock = threading.Lock()  # a large file is read on several threads
+        self._position = 0
+        self._is_copying = False
 
     def spend(self, limit: str, amount: int, subject: str) -> None:
         if self._ledger.abandoned.is_set():
@@ -77,5 +81,20 @@ class Budget:
 
     def reached(self, position: int, is_read: bool = False) -> None:
         """How far the file has been read, in its bytes as they are stored."""
-        self._ledger.columns["position"][self._place] = position
+        self._position = position
         self._ledger.columns["is_read"][self._place] = is_read
+        if not self._is_copying:
+            self._ledger.columns["position"][self._place] = position
+
+    @contextmanager
+    def copied_first(self) -> Iterator[Callable[[float], None]]:
+        """For a file that is copied and only then worked on. Its progress is the share of that work that is told."""
+        start, self._is_copying = self._position, True
+
+        def tell(share: float) -> None:
+            self._ledger.columns["position"][self._place] = start + int(min(share, 1) * (self._position - start))
+
+        try:
+            yield tell
+        finally:
+            self._is_copying = False

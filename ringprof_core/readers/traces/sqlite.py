@@ -6,6 +6,8 @@ column is a program. A damaged file can still send a scan in circles, so what is
 
 import re
 import sqlite3
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
@@ -29,6 +31,16 @@ class Database:
         self._connection.text_factory = lambda raw: raw.decode(errors="replace")
         self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
         self._connection.set_progress_handler(self._is_endless, _STEPS_A_CHECK)
+        self._rows_read, self._rows_expected = 0, 1
+        self._progress: Callable[[float], None] = lambda share: None
+
+    def expect(self, tables: Sequence[str], progress: Callable[[float], None]) -> None:
+        """From now on, tells what share of these tables' rows has been read."""
+        self._progress = progress
+        for name in filter(self._stored_columns, tables):
+            with suppress(sqlite3.OperationalError):  # a table can be made without row ids
+                query = f'SELECT CAST(max(_rowid_) AS INTEGER) FROM "{name}"'
+                self._rows_expected += max(self._connection.execute(query).fetchone()[0] or 0, 0)
 
     def close(self) -> None:
         self._connection.close()
@@ -48,6 +60,8 @@ class Database:
                 raise sqlite3.DatabaseError(f"{name} has more rows than the file can hold")
             self._file.budget.spend("samples", SAMPLES_AN_OPERATION * len(rows), self._file.name)
             batches.append(pl.DataFrame(rows, schema=schema, orient="row"))
+            self._rows_read += len(rows)
+            self._progress(self._rows_read / self._rows_expected)
         return pl.concat(batches)
 
     def _stored_columns(self, name: str) -> set[str]:
