@@ -1,6 +1,8 @@
 import json
 import os
+from importlib import import_module
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -12,6 +14,11 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # workers already fill the cores; what they start keeps its threads
+    with patch.dict(os.environ, POLARS_MAX_THREADS="1", OPENBLAS_NUM_THREADS="1"):
+        import_module("numpy")
+        import_module("polars")
 
 SAMPLES = Path(os.environ.get("RINGPROF_SAMPLES", Path(__file__).parents[2] / "shared" / "data"))
 

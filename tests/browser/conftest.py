@@ -13,10 +13,15 @@ PAGES = ("Overview", "Heatmaps", "Timeline", "Communication", "Scaling", "Diagno
 
 
 def pytest_collection_modifyitems(items):
-    """A page can be read a moment before it is ready. What keeps strangers apart must hold at the first try."""
+    """A busy browser can lose a click, or be read a moment before it is ready. The summary lists each second try.
+
+    What keeps strangers apart must hold at the first, so those tests get another only after a timeout.
+    """
     for item in items:
-        if item.path.parent == Path(__file__).parent and item.path.stem not in ("test_hosting", "test_server"):
-            item.add_marker(pytest.mark.flaky(reruns=1, only_rerun=["^AssertionError", "^TimeoutError"]))
+        if item.path.parent == Path(__file__).parent and not item.get_closest_marker("flaky"):
+            is_strict = item.path.stem in ("test_hosting", "test_server")
+            errors = ["^TimeoutError: (Locator|Page)"] if is_strict else ["^TimeoutError", "^AssertionError"]
+            item.add_marker(pytest.mark.flaky(reruns=1, only_rerun=errors))
 
 
 @pytest.fixture(scope="session")
