@@ -16,6 +16,7 @@ from ringprof_core.analysis.schedules.choice import schedule_of
 from ringprof_core.analysis.stats import median_of
 from ringprof_core.model.memo import once_per_run, own_copy
 from ringprof_core.model.run import Run
+from ringprof_core.text.asking import ask_for
 
 
 @dataclass(frozen=True)
@@ -126,5 +127,5 @@ def caveats(run: Run) -> list[str]:
         notes.append("The log says nothing on transfer time, so its time is compute alone: a lower bound.")
     notes += schedule_of(run).caveats()
     if facts.gpus is None:
-        notes.append("The log states no GPU count. Give it under Facts, or with --set gpus=N.")
+        notes.append(f"The log states no GPU count. {ask_for('Give it', 'gpus', 'N')}")
     return [*notes, *impossible_timers(run).values(), *mfu.mfu_warnings(run), *gap_notes(run)]

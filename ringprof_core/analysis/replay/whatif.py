@@ -26,6 +26,7 @@ from ringprof_core.errors import InputError
 from ringprof_core.model.facts import Facts
 from ringprof_core.model.memo import once_per_run, remembered
 from ringprof_core.model.run import Run
+from ringprof_core.text.asking import ask_for
 from ringprof_core.text.units import seconds
 
 MOST_MICRO_BATCHES = 4096
@@ -225,5 +226,5 @@ def _check(run: Run, scenario: Scenario) -> None:
 def _gpu_speed(run: Run, model: str) -> float:
     new = require_peak(Facts(gpu_model=model, precision=run.facts.precision))
     if (old := peak_tflops(run.facts)) is None:
-        raise InputError(f"The GPU of {run.name} is unknown. Give it under Facts, or with --set gpu_model=NAME.")
+        raise InputError(f"The GPU of {run.name} is unknown. {ask_for('Give it', 'gpu_model', 'NAME')}")
     return new / old

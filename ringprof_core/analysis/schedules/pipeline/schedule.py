@@ -27,8 +27,9 @@ from ringprof_core.analysis.stats import Floats, Ints
 from ringprof_core.model.memo import remembered
 from ringprof_core.model.metrics import BACKWARD, FORWARD
 from ringprof_core.model.run import Run
+from ringprof_core.text.asking import ask_for
 
-GIVE_MICRO_BATCHES = "Give their number under Facts, or with --set micro_batches=N."
+GIVE_MICRO_BATCHES = ask_for("Give their number", "micro_batches", "N")
 
 
 @dataclass(frozen=True)

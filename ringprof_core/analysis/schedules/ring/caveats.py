@@ -10,10 +10,11 @@ from ringprof_core.analysis.schedules.ring.planes import ring_roles
 from ringprof_core.analysis.stats import median
 from ringprof_core.model.layout import Layout
 from ringprof_core.model.run import Run, metric_names
+from ringprof_core.text.asking import ask_for
 from ringprof_core.text.units import seconds
 
 WAITS_IMPLAUSIBLE = "The wait timer reads microseconds although the transfers outlast the compute, so it is not used."
-STATE_THE_LAYOUT = "State it under Facts, or with --set mesh=ulysses=2,ring=8."
+STATE_THE_LAYOUT = ask_for("State it", "mesh", "ulysses=2,ring=8")
 MOST_NAMED = 4
 
 
