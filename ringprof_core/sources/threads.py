@@ -58,9 +58,11 @@ def can_fork() -> bool:
 
     So this holds for a command's first load on Linux, and never in the dashboard.
     """
+    if WORKERS < 2 or not os.access("/dev/shm", os.W_OK):  # where a pool of processes keeps its locks
+        return False
     try:
         others = [task for task in Path("/proc/self/task").iterdir() if task.name != str(os.getpid())]
-        return WORKERS > 1 and all((task / "comm").read_text().strip() in _IDLE_THREADS for task in others)
+        return all((task / "comm").read_text().strip() in _IDLE_THREADS for task in others)
     except OSError:
         return False
 
