@@ -29,11 +29,11 @@ def traces(bench: Bench) -> Iterator[Row]:
 
 
 def _cores(bench: Bench, folder: Path) -> Row:
-    """Without Python's start and the imports, which take one core."""
+    """As the dashboard and the library do."""
     before = time.process_time()
     wall = mean(timed(partial(load, folder)) for _ in range(bench.repeats))
     cpu = (time.process_time() - before) / bench.repeats
-    return "reading the traces, without imports: CPU time", "wall time", cpu, wall, "s", None
+    return "reading the traces on threads: CPU time", "wall time", cpu, wall, "s", None
 
 
 def _summary(bench: Bench, folder: Path, work: str, python: str) -> Iterator[Row]:

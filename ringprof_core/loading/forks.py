@@ -14,6 +14,7 @@ from ringprof_core.sources.threads import WORKERS, Flag, watched
 
 R = TypeVar("R")
 
+_LARGE_BLOCK = 2**24
 _work: list[Callable[[int], Any]] = []  # in a fork, what it is for
 
 
@@ -35,6 +36,7 @@ def forked_map(
 
 def _begin(function: Callable[[int], Any]) -> None:
     _work.append(function)
+    bytes(_LARGE_BLOCK)  # once glibc has freed such a block, it keeps the smaller ones that readers need again
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets it too, and abandons the load
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
