@@ -124,6 +124,13 @@ PLAIN = {
         "", "Epoch: [{e}][50]\tTime 0.5 (0.6)\tLoss 2.3", "Epoch: [{e}][0]\tTime 3.0 (3.0)\tLoss 2.3"
     ),
     "two shorter loops": epochs("{at} [{i}/200] loss 2.3", "{at} [9/20] loss 2.3\n{at} [9/30] loss 2.3"),
+    "a first batch": "".join(
+        lines(lambda i: f"{stamp(900 * e + 10 * i)} loss: 2.3 [{50 + 1000 * i}/9000]", range(9)) for e in range(2)
+    ),
+    "a validation's summary": epochs(
+        "{at} - training - Step: {g}, Loss: 2.3", "{at} - training - Result at step {g}0: loss: 2.3, duration: 57.1s"
+    ),
+    "lightning's rich bar": "Epoch 4/4 ━━━━━━━━ 200/200 0:01:40 • 0:00:00 2.00it/s v_num: 0.000 loss: 2.3\n",
     "darknet": lines(lambda i: f"{i}: 2.3, 2.4 avg, 0.001 rate, 0.5 seconds, {64 * i} images"),
     "yolact": epochs("[  {e}] {g:7d} || B: 1.1 | C: 1.2 | T: 2.3 || ETA: 1:00:00 || timer: 0.500"),
     "a bar in another unit": bar([0.5] * 80, "Epoch 1: ").replace("it/s", "ba/s"),

@@ -119,7 +119,7 @@ def _words(title: str, unit: str, postfix: str) -> _Words | None:
 def _names_other_work(title: str, postfix: str) -> bool:
     """`Loading train data` and `Epoch 3 validation` do; `Epoch 3, loss 0.2, val 0.3` does not.
 
-    Nor does `Autoencoder` or `Processing`, with a loss behind the bar.
+    Nor does `Autoencoder` or `Processing`, with a loss beside the bar.
     """
     heading = re.split("(?i)train|loss", title, maxsplit=1)[0]
-    return bool(_EVALUATES.search(heading) or (_OTHER_WORK.search(heading) and "loss" not in postfix.lower()))
+    return bool(_EVALUATES.search(heading) or (_OTHER_WORK.search(heading) and "loss" not in (title + postfix).lower()))

@@ -21,7 +21,7 @@ from ringprof_core.readers.steplog.rates import by_rate
 from ringprof_core.readers.steplog.reading import StepTime
 from ringprof_core.readers.steplog.scan import Scan
 from ringprof_core.readers.steplog.series import LEAST_LINES, Series
-from ringprof_core.readers.steplog.statements import stated_count
+from ringprof_core.readers.steplog.statements import stated_batch, stated_count
 from ringprof_core.readers.steplog.times import step_time
 from ringprof_core.sources import File
 from ringprof_core.text.units import seconds
@@ -77,6 +77,8 @@ def _best(candidates: list[Series], bar: list[Placed], scan: Scan, file: File, u
             if bar and (series.counts_epochs or not is_last_resort):
                 return bar
             raise question(file.name, str(error), list(series.fields)) from None
+        if time and not time.field and any(_is_finer(other, series) for other in candidates):
+            continue
         if bar and not _is_chosen(series, scan) and _gives_way(series, time, bar, scan, is_last_resort):
             return bar
         if not time and not (series.named("tokens_per_s") and stated_count(scan.statements, "tokens")):
@@ -84,7 +86,7 @@ def _best(candidates: list[Series], bar: list[Placed], scan: Scan, file: File, u
             if (not time or (time.doubt and time.how == "rate")) and (placed := by_epochs(series, candidates, scan)):
                 return placed
         if time or series.named(*_SAYS_A_TIME):
-            batch = stated_count(scan.statements, "batch") or stated_count(scan.statements, "some_batch")
+            batch = series.batch or stated_batch(scan.statements)
             placed = from_series(series, time, int(rank[1]) if rank else None, batch)
             for one in placed:
                 one.segment.notes += _rivals(series, candidates)
@@ -94,6 +96,12 @@ def _best(candidates: list[Series], bar: list[Placed], scan: Scan, file: File, u
 
 def _step_by_epochs(series: Series, candidates: list[Series], scan: Scan) -> float | None:
     return max((one.usual_step() for one in by_epochs(series, candidates, scan)), default=None)
+
+
+def _is_finer(other: Series, series: Series) -> bool:
+    """Where only timestamps time the steps, the lines of every few go before a summary of every thousand."""
+    are_steps = other.counts_steps and other.has_stamps and other.mentions_training and not other.may_be_evaluation
+    return are_steps and not other.jumps_about and len(other.longest) > LEAST_LINES * len(series.longest)
 
 
 def _is_chosen(series: Series, scan: Scan) -> bool:

@@ -97,6 +97,7 @@ DIALECTS = (
         "Lingua times the last micro-batch, without loading it. With grad_acc_steps above 1, a step takes longer.",
         times_one_step=True,
     ),
+    Dialect("Lightning", r"Epoch #(/#)? [━╸╺ ]+#/# # • ", {}),  # its RichProgressBar, which a file gets only once
     Dialect("Keras", r"^\W*#/# (\[=+\] - |━+ |- )#s .*(loss|accuracy): #", {}),
     Dialect("Darknet", r"#, # avg( loss)?, # rate, # seconds, # images", {"seconds": "time"}, times_one_step=True),
     Dialect(

@@ -16,7 +16,7 @@ from ringprof_core.readers.steplog.meanings import words_of
 from ringprof_core.readers.steplog.reading import StepTime
 from ringprof_core.readers.steplog.scan import Scan
 from ringprof_core.readers.steplog.series import LINE_COUNT, Series
-from ringprof_core.readers.steplog.statements import stated_count
+from ringprof_core.readers.steplog.statements import stated_batch, stated_count
 from ringprof_core.readers.steplog.times import step_time, times_one_step
 
 
@@ -83,7 +83,7 @@ def _by_the_steps(steps: Series, epochs: Placed, scan: Scan, is_numbered: bool) 
         return None
     if not steps.counts_samples:
         return length
-    batch = stated_count(scan.statements, "batch") or stated_count(scan.statements, "some_batch")
+    batch = steps.batch or stated_batch(scan.statements)
     return length / batch if batch and steps.stride % batch == 0 else None
 
 

@@ -1,6 +1,7 @@
 """A line -> its named numbers. Lines that differ only in their numbers share a `Shape`, which is worked out once."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -103,12 +104,14 @@ def _shape(gaps: tuple[str, ...], colons: tuple[int | None, ...]) -> Shape:
         mentions_evaluation=bool(re.search(_EVALUATES, words)),
         may_be_a_batch="loss" in words and bool(re.search(r"batch|step|iter|epoch", words)),
         is_evaluation=bool(re.search(_EVALUATES, " ".join(heading.split()[-3:]))) and "loss" not in heading,
-        may_be_evaluation=bool(re.search(_EVALUATES, words.partition("loss")[0])) and not _has_own_loss(words),
+        may_be_evaluation=bool(re.search(_EVALUATES, words.partition("loss")[0])) and not _also_trains(words, fields),
     )
 
 
-def _has_own_loss(words: str) -> bool:
-    return "train" in words or (words.count("loss") == 2 and len(re.findall(rf"{_EVALUATES} loss", words)) == 1)
+def _also_trains(words: str, names: Iterable[str]) -> bool:
+    """A logger that is called `training` does not show it."""
+    has_both_losses = words.count("loss") == 2 and len(re.findall(rf"{_EVALUATES} loss", words)) == 1
+    return has_both_losses or any("train" in name.lower() for name in names)
 
 
 def _is_a_mean(found: Field, earlier: dict[str, Field]) -> bool:

@@ -26,7 +26,7 @@ _PART_WORDS = {"input": "loading data", "comm": "communication", "wait": "waitin
 
 
 def from_series(series: Series, time: StepTime | None, file_rank: int | None, batch: int | None) -> list[Placed]:
-    """`batch` is the one that the log states, for lines that count samples."""
+    """`batch` is for lines that count samples."""
     parts, left_out = _parts(series, time)
     rates = rates_in(series)
     placed = [Placed() for _ in range(max(map(len, series.jobs.values())))]
@@ -53,7 +53,7 @@ def from_series(series: Series, time: StepTime | None, file_rank: int | None, ba
     )
     if is_of_one_count and series.counts_samples and batch and series.stride % batch == 0:
         placed = [one.recounted(1 / batch) for one in placed]
-        doubts = [Note(f'"{series.counter}" is taken to count samples, {batch:,} to a step, as the log states.')]
+        doubts = [Note(f'"{series.counter}" is taken to count samples, {batch:,} to a step.')]
     else:
         doubts = [Note(doubt, warning=True) for doubt in _doubts(series, bool(is_of_one_count), is_of_one_step)]
     for one in placed:

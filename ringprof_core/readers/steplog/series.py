@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import groupby, pairwise
 from statistics import median
 
 from ringprof_core.readers.steplog.dialects import Dialect
@@ -15,6 +15,7 @@ from ringprof_core.readers.steplog.numbering import Numbered, Tick, numbered
 LEAST_LINES = 3  # fewer could be a sentence that mentions a step
 ALIKE = 0.8  # a loop's lines are alike, and its count rises by one stride, in at least this share of them
 _LONGEST_LIST = 100  # the steps of a build or a recipe end before this
+_LEAST_BATCH = 4
 _ONE_GO_S = 0.002
 LINE_COUNT = "line count"  # the counter of lines that have none
 Job = list[Numbered[Line]]
@@ -98,9 +99,19 @@ class Series:
         return falls_often and not has_epochs and 2 * max(strides.values(), default=0) < strides.total()
 
     @cached_property
+    def batch(self) -> int | None:
+        """`[50/9000]`, `[1050/9000]`, `[2050/9000]` are samples after a first batch of 50, and after 20 more each."""
+        first = self.longest[0].step
+        has_a_total = self.meanings[self.counter] == "count" and self.longest[-1].lap > 0
+        is_offset = _LEAST_BATCH <= first < self.stride and self.stride % first == 0
+        starts = Counter(next(lap).item.values[self.counter] for _, lap in groupby(self.longest, lambda at: at.lap))
+        goes_on = len(self.longest) > 1 and self.longest[1].step == first + self.stride
+        return first if has_a_total and is_offset and goes_on and 2 * starts[first] > starts.total() else None
+
+    @cached_property
     def counts_samples(self) -> bool:
         """People log every 10, 50 or 100 steps. `[640/60000]` rises by a number of batches, and so does 6400."""
-        if self.dialect and self.dialect.counts_samples:
+        if self.batch or (self.dialect and self.dialect.counts_samples):
             return True
         strides = Counter(after.step - before.step for before, after in pairwise(self.longest))
         is_bare = self.meanings[self.counter] in ("count", "unnamed")

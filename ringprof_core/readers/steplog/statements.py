@@ -77,6 +77,11 @@ def stated_count(statements: list[Statement], fact: str) -> int | None:
     return int(_value(statements, fact) or 0) or None
 
 
+def stated_batch(statements: list[Statement]) -> int | None:
+    """The whole job's, or else one that may be a GPU's."""
+    return stated_count(statements, "batch") or stated_count(statements, "some_batch")
+
+
 def _value(statements: list[Statement], fact: str) -> int | str | None:
     """Where equally sure lines disagree, it stays unknown."""
     own = [statement for statement in statements if statement.fact == fact]
