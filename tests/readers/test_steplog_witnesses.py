@@ -124,13 +124,20 @@ PLAIN = {
         "", "Epoch: [{e}][50]\tTime 0.5 (0.6)\tLoss 2.3", "Epoch: [{e}][0]\tTime 3.0 (3.0)\tLoss 2.3"
     ),
     "two shorter loops": epochs("{at} [{i}/200] loss 2.3", "{at} [9/20] loss 2.3\n{at} [9/30] loss 2.3"),
-    "a first batch": "".join(
-        lines(lambda i: f"{stamp(900 * e + 10 * i)} loss: 2.3 [{50 + 1000 * i}/9000]", range(9)) for e in range(2)
-    ),
+    "a first batch": lines(lambda i: f"{stamp(10 * i)} loss: 2.3 [{50 + 1000 * (i % 9)}/9000]", range(18)),
     "a validation's summary": epochs(
         "{at} - training - Step: {g}, Loss: 2.3", "{at} - training - Result at step {g}0: loss: 2.3, duration: 57.1s"
     ),
     "lightning's rich bar": "Epoch 4/4 ━━━━━━━━ 200/200 0:01:40 • 0:00:00 2.00it/s v_num: 0.000 loss: 2.3\n",
+    "a rate without its slash": epochs("step={g} loss=2.3 it_s=2.0"),
+    "a mean after a slash": epochs("Epoch {e} [{i}/200] Loss 2.3 Time 0.5/0.6 Data 0.01/0.01"),
+    "batch and data times": epochs("[{e}][{i}/200] loss 2.3 bt 0.5s dt 0.002s"),
+    "a total in other words": epochs("Step {g} | Loss 2.3 | Tiempo: {all_s}s"),
+    "samples before the batch": epochs("{at} [{n}/6400] batch {i} loss 2.3", start="epoch {e}"),
+    "a time over steps": epochs("iter={g} loss=2.3 (20.0s/40it)"),
+    "a mean since a slow start": lines(
+        lambda i: f"step {40 * i} loss 2.3 | {40 * i / (20 * i + 20):.3f} it/s | elapsed {20 * i + 20}s"
+    ),
     "darknet": lines(lambda i: f"{i}: 2.3, 2.4 avg, 0.001 rate, 0.5 seconds, {64 * i} images"),
     "yolact": epochs("[  {e}] {g:7d} || B: 1.1 | C: 1.2 | T: 2.3 || ETA: 1:00:00 || timer: 0.500"),
     "a bar in another unit": bar([0.5] * 80, "Epoch 1: ").replace("it/s", "ba/s"),
@@ -156,8 +163,9 @@ def test_read_without_a_warning(form):
         (lines(lambda i: f"{stamp(i / 2)} Epoch {i // 20} - Batch loss: 2.3", range(60)), "count no steps"),
         ("batch_size: 32\n" + epochs(STEP + " 64.0 img/s"), "taken to have 32 samples"),
         (epochs("{at} Round {g} loss 2.3"), "may count samples or epochs"),
+        (lines(lambda i: f"step {i} loss 2.3 load time 0.1s gpu time 0.5s"), "only part of a step"),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_read_with_a_warning(log, says):
     time_s, warning = answer(log)
@@ -177,6 +185,18 @@ def test_read_with_a_warning(log, says):
 )
 def test_what_may_be_no_steps_time_is_a_warning(log, says):
     assert says in answer(log)[1]
+
+
+def test_a_bar_is_held_against_the_step_lines():
+    steps = "{at} Epoch {e} step {i}/200 loss 2.3"
+    validation = bar([0.2] * 50).replace("]", ", loss=2.3]")
+    assert answer(epochs(steps, validation)) == (0.5, "")
+    assert answer(epochs(STEP, f"{bar([0.2] * 50)}Epoch {{e}} took 100s"))[0] == 0.5
+    assert "but lines such as line" in answer(bar([9] * 100) + epochs(steps))[1]
+
+
+def test_an_evaluations_time_is_not_given_to_the_line_above():
+    assert answer(epochs("", "Epoch {e} loss 2.3 time 100s\nTest: Total time: 0:00:10 (0.1 s / it)"))[0] == 100
 
 
 def test_results_that_are_listed_in_one_go_are_no_steps():

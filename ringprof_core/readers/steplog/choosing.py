@@ -6,6 +6,7 @@ from functools import partial
 
 from ringprof_core.model.run import Note
 from ringprof_core.readers.base import Options
+from ringprof_core.readers.clock import AGREEMENT
 from ringprof_core.readers.steplog.bars import Bar
 from ringprof_core.readers.steplog.choices import choices_of, question
 from ringprof_core.readers.steplog.epochs import by_epochs, in_steps
@@ -22,7 +23,7 @@ from ringprof_core.readers.steplog.reading import StepTime
 from ringprof_core.readers.steplog.scan import Scan
 from ringprof_core.readers.steplog.series import LEAST_LINES, Series
 from ringprof_core.readers.steplog.statements import stated_batch, stated_count
-from ringprof_core.readers.steplog.times import step_time
+from ringprof_core.readers.steplog.times import by_another_timer, step_time
 from ringprof_core.sources import File
 from ringprof_core.text.units import seconds
 
@@ -67,30 +68,66 @@ def steps_in(scan: Scan, file: File, options: Options, bar_wraps: bool = True) -
 
 
 def _best(candidates: list[Series], bar: list[Placed], scan: Scan, file: File, unit: float | None) -> list[Placed]:
-    rank = re.search(r"(?i)rank[-_]?(\d{1,6})(?!\d)", file.name.rpartition("/")[2])
-    is_last_resort = bool(bar) and not _speaks_for_itself(training_bar(scan.bars))
-
     for series in candidates:
+        has_finer = not _is_chosen(series, scan) and any(_is_finer(other, series) for other in candidates)
         try:
             time = step_time(series, unit, partial(_step_by_epochs, series, candidates, scan))
         except Unclear as error:
-            if bar and (series.counts_epochs or not is_last_resort):
+            if has_finer:
+                continue
+            if bar and (series.counts_epochs or _speaks_for_itself(training_bar(scan.bars))):
                 return bar
             raise question(file.name, str(error), list(series.fields)) from None
-        if time and not time.field and any(_is_finer(other, series) for other in candidates):
+        if has_finer and not (time and time.field and not time.doubt):
             continue
-        if bar and not _is_chosen(series, scan) and _gives_way(series, time, bar, scan, is_last_resort):
-            return bar
-        if not time and not (series.named("tokens_per_s") and stated_count(scan.statements, "tokens")):
-            time = by_rate(series, scan) or by_forecast(series)
-            if (not time or (time.doubt and time.how == "rate")) and (placed := by_epochs(series, candidates, scan)):
-                return placed
-        if time or series.named(*_SAYS_A_TIME):
-            batch = series.batch or stated_batch(scan.statements)
-            placed = from_series(series, time, int(rank[1]) if rank else None, batch)
-            for one in placed:
-                one.segment.notes += _rivals(series, candidates)
-            return in_steps(placed, candidates, scan)
+        if lines := _from_lines(series, time, candidates, scan, file):
+            return _lines_or_bar(series, time, lines, bar, scan) if bar and not _is_chosen(series, scan) else lines
+    return bar
+
+
+def _from_lines(
+    series: Series, time: StepTime | None, candidates: list[Series], scan: Scan, file: File
+) -> list[Placed]:
+    if not time and not (series.named("tokens_per_s") and stated_count(scan.statements, "tokens")):
+        time = by_rate(series, scan) or by_forecast(series)
+        if (not time or (time.doubt and time.how == "rate")) and (placed := by_epochs(series, candidates, scan)):
+            return placed
+        time = time or by_another_timer(series)
+    if not (time or series.named(*_SAYS_A_TIME)):
+        return []
+    rank = re.search(r"(?i)rank[-_]?(\d{1,6})(?!\d)", file.name.rpartition("/")[2])
+    placed = from_series(series, time, int(rank[1]) if rank else None, series.batch or stated_batch(scan.statements))
+    for one in placed:
+        one.segment.notes += _rivals(series, candidates)
+    return in_steps(placed, candidates, scan)
+
+
+def _lines_or_bar(
+    series: Series, time: StepTime | None, lines: list[Placed], bar: list[Placed], scan: Scan
+) -> list[Placed]:
+    """A bar that ran for under half as long as the training counts something else."""
+    drawn = training_bar(scan.bars)
+    if series.may_be_evaluation or not any(one.usual_step() for one in lines):
+        return bar
+    if time and not series.counts_epochs:
+        is_few = _FEW * len(series.lines) < len(scan.bars)
+        is_sure = not is_few or (series.mentions_training and not time.doubt)  # else they may be of checkpoints
+        is_finer = series.mentions_training and len(series.longest) > max(len(one.records) for one in bar)
+        is_better = bar[0].is_of_epochs or (is_sure and bool(time.field or is_finer))
+        if not _speaks_for_itself(drawn) or (series.counts_steps and is_better):
+            return lines
+    trains = series.counts_steps and series.mentions_training
+    ran_s = sum(one.usual_step() * (max(one.records) - min(one.records)) for one in lines if one.records)
+    is_brief = 2 * seconds_run(drawn) < ran_s and (trains or not any(each.says_training for each in drawn))
+    if is_brief and not lines[0].counts_epochs:
+        return lines
+    lines_s, bar_s = (max(placed, key=lambda one: len(one.records)).usual_step() for placed in (lines, bar))
+    for one in bar:
+        if is_brief:
+            one.segment.notes.append(_BRIEF_BAR)
+        elif trains and not drawn[0].batch and bar_s and lines_s and not 1 / AGREEMENT < bar_s / lines_s < AGREEMENT:
+            doubt = f"The bar gives {seconds(bar_s)} a step, but lines such as line {series.lines[0].number} give"
+            one.segment.notes.append(Note(f"{doubt} {seconds(lines_s)}. Check what each counts.", warning=True))
     return bar
 
 
@@ -99,41 +136,13 @@ def _step_by_epochs(series: Series, candidates: list[Series], scan: Scan) -> flo
 
 
 def _is_finer(other: Series, series: Series) -> bool:
-    """Where only timestamps time the steps, the lines of every few go before a summary of every thousand."""
+    """Stamped lines of every few steps go before a summary of every thousand, unless that has a sure timer."""
     are_steps = other.counts_steps and other.has_stamps and other.mentions_training and not other.may_be_evaluation
     return are_steps and not other.jumps_about and len(other.longest) > LEAST_LINES * len(series.longest)
 
 
 def _is_chosen(series: Series, scan: Scan) -> bool:
     return bool(scan.chosen.keys() & series.fields.keys())
-
-
-def _gives_way(series: Series, time: StepTime | None, bar: list[Placed], scan: Scan, is_last_resort: bool) -> bool:
-    """Whether a bar is the better source. If so, it may get a warning."""
-    if not time:
-        return True
-    is_of_steps = not series.counts_epochs and not series.may_be_evaluation
-    if is_of_steps and (is_last_resort or (series.counts_steps and bar[0].is_of_epochs)):
-        return False
-    is_few = _FEW * len(series.lines) < len(scan.bars)
-    is_a_sideline = series.may_be_evaluation or (is_few and not series.mentions_training)  # of checkpoints, say
-    is_finer = series.mentions_training and len(series.longest) > max(len(one.records) for one in bar)
-    if (time.field or is_finer) and series.counts_steps and not is_a_sideline and not (time.doubt and is_few):
-        return False
-    if not _is_brief_beside(scan, series, time):
-        return True
-    for one in bar if series.counts_epochs else ():
-        one.segment.notes.append(_BRIEF_BAR)
-    return series.counts_epochs
-
-
-def _is_brief_beside(scan: Scan, series: Series, time: StepTime) -> bool:
-    """A bar that does not say what it counts, and ran for under half as long as the training, counts something else."""
-    drawn = training_bar(scan.bars)
-    if any(bar.says_training for bar in drawn) or series.may_be_evaluation:
-        return False
-    jobs = next(iter(series.jobs.values()))
-    return 2 * seconds_run(drawn) < sum(span.seconds for job in jobs for span in time.spans(job))
 
 
 def _rivals(taken: Series, candidates: list[Series]) -> list[Note]:

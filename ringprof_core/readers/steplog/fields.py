@@ -47,7 +47,7 @@ class Field:
     has_unit: bool = False  # of time, or the percent sign
     out_of: int | None = None  # the slot of the 500 in 10/500
     has_mean: bool = False  # as in `Time 0.31 (0.35)`, which a meter of single steps prints
-    is_of_several: bool = False  # as in `time for 10 steps: 5s`
+    is_of_several: bool = False  # as in `time for 10 steps: 5s` or `5s/10it`
     has_one_colon: bool = False  # 01:32, which may be minutes and seconds, or hours and minutes
 
 
@@ -82,8 +82,10 @@ def _shape(gaps: tuple[str, ...], colons: tuple[int | None, ...]) -> Shape:
         if not is_denominator:
             found = _field(slot, _label(before), unit, colons[slot] is not None, after, is_last, dialect)
             found = replace(found, has_one_colon=colons[slot] == 1)
-            if slot and found.has_unit and _times_several_steps(gaps[slot - 1], gaps[slot]):
-                found = replace(found, name="time of several steps", meaning="unclear_time", is_of_several=True)
+            is_over_steps = not is_last and after.endswith("/") and re.match(r" ?(it|step|batch)", gaps[slot + 2])
+            if found.has_unit and (is_over_steps or (slot and _times_several_steps(gaps[slot - 1], gaps[slot]))):
+                found = replace(found, name="time of several steps", meaning="unclear_time")
+                found = replace(found, is_of_several=True, has_mean=False)
             if found.meaning == "unnamed" and gaps[slot] == "][" and any(f.meaning == "epoch" for f in fields.values()):
                 found = replace(found, name="[step]", meaning="step")  # Epoch: [3][50]
             if slot == 0 and found.meaning is None and not (unit and unit["unit"]) and may_count(found.name):
@@ -173,6 +175,6 @@ def _field(
         meaning = dialect.meanings.get(label_words or words_of(unit_text) or name, meaning)
     is_percent = unit_text.startswith("%")
     scale = (0.01 if is_percent else seconds or 1.0) * _PREFIXES.get(unit["prefix"] if unit else "", 1.0)
-    has_mean = not is_last and after[unit.end() if unit else 0 :].strip() == "("
+    has_mean = not is_last and after[unit.end() if unit else 0 :].strip() in ("(", "/")
     out_of = slot + 1 if is_fraction or (after.strip() == "of" and not is_last) else None
     return Field(name, meaning, slot, scale, is_percent or bool(seconds), out_of, has_mean)

@@ -12,7 +12,8 @@ from ringprof_core.readers.steplog.lines import LABEL
 from ringprof_core.readers.steplog.meanings import PARTS, WHOLES
 from ringprof_core.readers.steplog.reading import StepTime
 from ringprof_core.readers.steplog.series import LINE_COUNT, Job, Series
-from ringprof_core.readers.steplog.times import cold_starts, times_one_step
+from ringprof_core.readers.steplog.timers import cold_starts
+from ringprof_core.readers.steplog.times import times_one_step
 
 #: A field's meaning -> the job's metric that it is, and that in words.
 RATES = {
@@ -156,7 +157,8 @@ def _notes(
     if time and time.how in ("clock", "interval"):
         notes += rounding_notes(time.spans(series.longest))
     if restarts := series.longest[-1].restarts:
-        notes.append(Note(f"The count starts over {restarts:,} times, so it is taken for an inner loop of one run."))
+        text = f"The count starts over {restarts:,} times, so it is taken for an inner loop of one run."
+        notes.append(Note(text, warning=series.counts_epochs or series.counter in series.lines[0].out_of))
     if other := series.other_loop:
         notes.append(
             Note(f"{len(other):,} lines such as line {other[0].number} count a shorter loop, and were left out.")

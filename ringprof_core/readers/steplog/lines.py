@@ -8,7 +8,8 @@ from ringprof_core.readers.steplog.stamps import Stamp
 from ringprof_core.sources.text import LAUNCHER_PREFIX
 
 LABEL = "line label"  # the name of the number in a launcher's prefix
-_PREFIX = re.compile(rf"(?!\s*(?i:step|iter|epoch)\S*: )(?:{LAUNCHER_PREFIX})")  # `step12: ` looks like a host's name
+# `step12: ` looks like a host's name, and the epoch of `[3][10/500]` like a rank.
+_PREFIX = re.compile(rf"(?!\s*(?i:step|iter|epoch)\S*: |\s*\[\d+\]\[ *\d+/)(?:{LAUNCHER_PREFIX})")
 _RANK_IN_PREFIX = re.compile(r"\[(?:rank|default|\d+,)?(\d{1,9})\]|(?:^|\s)(\d{1,9}): ")
 
 

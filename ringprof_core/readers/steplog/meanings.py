@@ -29,7 +29,7 @@ _FIGURES = {
     "tokens_per_s_per_gpu": rf"\b{_TOKENS} ({_PER_S} {_GPU}|{_GPU} {_PER_S})\b|device {_TOKENS} {_PER_S}$|\btgs\b",
     "tokens_per_s": rf"\b{_TOKENS} {_PER_S}\b",
     "throughput": rf"(?<!device )\b{_ITEMS} {_PER_S}$",
-    "iterations_per_s": rf"\b({_STEP}|b) per (s|sec|second)$|\bsteps sec$",
+    "iterations_per_s": rf"\b({_STEP}|b) per (s|sec|second)$|\b(it|iters|steps) (s|sec)$",
     "tokens": rf"^((total|seen|consumed|n|num) )?{_TOKENS}( (seen|processed|total|consumed))?$",
     "tflops": rf"\btflops? ({_PER_S} )?{_GPU}\b",
     "mfu": r"\bmfu\b",
@@ -46,13 +46,13 @@ _PARTS = {
     "other_time": r"\b(opt|optim\w*)\b",
 }
 _A_STEP = re.compile(
-    rf"\b({_TIME}|{_UNIT}) (per|a|each) {_STEP}( (in|avg|mean|{_UNIT}|per|{_STEP}))*$"  # not `s/update_actor`
-    rf"|\b{_ONE_STEP} (total )?({_TIME}|{_UNIT}|avg)\b|^dt\b"
+    rf"\b({_TIME}|{_UNIT}) (per|a|each) ({_STEP}|b)( (in|avg|mean|{_UNIT}|per|{_STEP}))*$"  # not `s/update_actor`
+    rf"|\b{_ONE_STEP} (total )?({_TIME}|{_UNIT}|avg)\b|^[bd]t\b"
 )
 _WHOLE = re.compile(
     rf"(({_TIME}|{_UNIT}|t|tot|total|train\w*|clock|used|spent|in|for|last|this|cumulative|avg|average|mean|epoch|"
     r"timestamp|ts|info|perf|so|far|is|consumption|consuming|done|completed?|finished|of|one|the|use|passed|run|running|"
-    r"since|start) ?)*"
+    r"since|start|execution|processing|uptime) ?)*"
 )
 _MEAN = re.compile(r"\b(avg|average|mean|running|ema)\b")
 _SO_FAR = r"( (completed?|done|finished|processed|seen|trained|run|performed))?( so far)?"
@@ -88,7 +88,7 @@ def meaning_of(words: str, has_time_unit: bool, is_fraction: bool) -> str | None
     if _FORECAST.search(words):
         return "eta" if has_time_unit else None
     figure = next((meaning for meaning, pattern in _FIGURES.items() if re.search(pattern, words)), None)
-    if figure and not has_time_unit:
+    if figure and (not has_time_unit or re.fullmatch(r"(it|iters|steps) (s|sec)", words)):
         return figure
     is_time = has_time_unit or re.search(rf"\b(?!speed|cost){_TIME}\b", words)
     if not (is_time or re.search(r"\b(batch|reader) cost\b|^(data|t|timestamp)$", words)):
@@ -114,4 +114,5 @@ def _counter(words: str, is_fraction: bool) -> str | None:
         return None if _SETTING.search(words) else "epoch"
     if _COUNTER.search(words) and not _NO_COUNTER.search(words):
         return "count" if re.search(r"\btotal \w+$", words) else "step"
-    return "count" if is_fraction and not re.search(r"mem|acc|correct|rank|gpu|layer|shard", words) else None
+    is_a_figure = re.search(r"mem|acc|correct|rank|gpu|layer|shard|\b(time|data)$", words)  # `Time 0.31/0.35`
+    return "count" if is_fraction and not is_a_figure else None

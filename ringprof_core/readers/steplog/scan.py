@@ -32,7 +32,7 @@ _LINES_APART = 3  # between a step's line and an indented field below it, there 
 
 #: What a line may be, as polars regexes. Python sees only the lines that are something.
 _KINDS = {
-    "step": r"(?i-u:step|iter|itr|\bit\b|batch|epoch|\bep\b|update|loss|\blr\b|time[rs]?\b|elaps|seconds|train)"
+    "step": r"(?i-u:step|iter|itr|\bit\b|batch|epoch|\bep\b|update|loss|\blr\b|tim(e[rs]?|ing)\b|elaps|seconds|train)"
     r"|[0-9] ?/ ?[0-9]|[0-9]k?it[ /]|Train on [0-9]",
     "field": r"""^(\S*[\]:]\s)?\s*["']?[A-Za-z][A-Za-z0-9_/ ().-]{0,60}["']? ?[=:] ?"""
     r"""-?[0-9][0-9.,eE+-]* ?[A-Za-z%]{0,3},?\s*$""",
@@ -148,7 +148,12 @@ class Scan:
             self.uncounted.append(Line(number, shape, dict(values), out_of, stamp, None))
         is_only_a_time = layout.has_time and not named and not (counters and shape.mentions_training)
         is_only_a_time |= layout.has_time and text.startswith("\t") and not shape.mentions_training  # indented below
-        if is_only_a_time and label is None and self._continues(number, shape, numbers, _TIME_APART):
+        if (
+            is_only_a_time
+            and label is None
+            and not shape.may_be_evaluation
+            and self._continues(number, shape, numbers, _TIME_APART)
+        ):
             return
         if named or (shape.mentions_training and (counters or label is not None)):
             self.lines.append(Line(number, shape, values, out_of, stamp, self._epoch))
@@ -179,7 +184,7 @@ class Scan:
         for each in self._layout(shape).wanted:
             is_count = self.meaning(each) == "unnamed"
             if (not is_count or numbers[each.slot].isdecimal()) and 0 <= (value := value_of(numbers[each.slot])) < 1e15:
-                values[each.name] = value * each.scale
+                values[each.name] = value * each.scale if value > 1e-15 else 0.0  # so that no ratio underflows
                 if each.out_of is not None and 0 < (total := value_of(numbers[each.out_of])) < 2**31:
                     out_of[each.name] = int(total)
         return values, out_of

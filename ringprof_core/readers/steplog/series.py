@@ -135,6 +135,7 @@ class Series:
         """Each rank's lines, as a list for each start of the job."""
         slot = self.fields[self.counter].slot  # a counter in front of it may be the epoch, as in [3, 200]
         outer = (name for name in self.named("step", "count", "unnamed") if self.fields[name].slot < slot)
+        outer = (name for name in outer if self._mostly_stands(name))
         epoch = next((name for name in (*self.named("epoch"), *outer) if name != self.counter), None)
         ticks: dict[int | None, list[Tick[Line]]] = defaultdict(list)
         is_a_pass_each = (
@@ -149,6 +150,9 @@ class Series:
         wraps = self.meanings[self.counter] == "count" or "batch" in self.counter.lower()
         length = int(max(line.values[self.counter] for line in self.lines)) + 1
         return {rank: numbered(own, wraps, length) for rank, own in ticks.items()}
+
+    def _mostly_stands(self, name: str) -> bool:
+        return len(list(groupby(line.values.get(name) for line in self.lines))) < ALIKE * len(self.lines)
 
     @cached_property
     def longest(self) -> Job:

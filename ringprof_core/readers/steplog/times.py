@@ -6,22 +6,21 @@ Each way to read a field is held against what else the log says: its clock, its 
 import math
 import shlex
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from decimal import Decimal
-from statistics import median
 
-from ringprof_core.readers.clock import AGREEMENT, LEAST_TICKS
+from ringprof_core.readers.clock import AGREEMENT
 from ringprof_core.readers.steplog.forecasts import by_forecast
 from ringprof_core.readers.steplog.guesses import Unclear, guessed
 from ringprof_core.readers.steplog.meanings import PLAIN_TIMES, WHOLES
 from ringprof_core.readers.steplog.reading import How, StepTime, values_of
 from ringprof_core.readers.steplog.series import Series
+from ringprof_core.readers.steplog.timers import cold_starts, truest
 from ringprof_core.readers.steplog.totals import LEAST_MINUTES, as_clock, doubt_about, is_running_total, whole_minutes
 from ringprof_core.text.units import seconds
 
 _CHOSEN: dict[str, How] = {"chosen_time": "step", "chosen_rate": "rate", "interval": "interval", "clock": "clock"}
-_ROUGH = 5  # of its last digit: a smaller figure may be over 10% off
-_COLD = 1.25  # times a later step
+_A_PART = 3  # times shorter than another timer of a step
 
 
 def step_time(
@@ -35,7 +34,7 @@ def step_time(
     names = [
         name for name in series.named(*WHOLES) if values_of(job, name) and not (forecast and forecast.field == name)
     ]
-    names.sort(key=lambda name: _is_less_than_a_pass(series, name))
+    names.sort(key=lambda name: _is_a_part(series, name))
     totals = [name for name in names if series.meanings[name] == "unclear_time" and is_running_total(job, name)]
     clocks = [clock for name in totals if (clock := as_clock(series, name, unit))]
     # The script's own total stops for evaluations, or has finer ticks, so it goes before the timestamps.
@@ -50,7 +49,7 @@ def step_time(
         if series.counts_epochs and times_one_step(series, name):
             return next(iter(ways))  # the clock is the epochs'
         try:
-            if clock_s and ways:
+            if clock_s:
                 found = _by_the_clock(series, name, ways, clock_s)
             else:
                 found = _confirmed(ways, forecast.usual(job) if forecast else None)
@@ -59,7 +58,9 @@ def step_time(
             unclear = unclear or error
             continue
         if found:
-            return _finest(series, found, clock if clock_s else None)
+            passes = series.named("unclear_time") if series.ends_passes else []
+            passes_read = [way for other in passes for way in _ways(series, other, None)]
+            return truest(series, found, clock if clock_s else None, passes_read)
         if clock_s and series.usual(name) < clock_s:
             contradicted = contradicted or name
     if clock and contradicted:
@@ -72,6 +73,19 @@ def step_time(
     return None
 
 
+def by_another_timer(series: Series) -> StepTime | None:
+    """The last resort: the longest time on the line, whatever it is called."""
+    names = [name for name in series.named("other_time") if series.usual(name)]
+    if not names or series.named("forward", "compute") or not series.counts_steps:
+        return None
+    name = max(names, key=series.usual)
+    with suppress(Unclear):
+        if time := step_time(replace(series, meanings=series.meanings | {name: "unclear_time"}), None):
+            doubt = None if time.how == "clock" else f'"{name}" is the longest timer, but may be only part of a step.'
+            return replace(time, doubt=time.doubt or doubt)
+    return None
+
+
 def times_one_step(series: Series, name: str | None) -> bool:
     """On a line that sums up an epoch, only a field that says so does, or a meter with its mean beside it."""
     if name is None:
@@ -80,12 +94,14 @@ def times_one_step(series: Series, name: str | None) -> bool:
     return series.meanings[name] in PLAIN_TIMES or is_a_meter
 
 
-def _is_less_than_a_pass(series: Series, name: str) -> bool:
-    """Beside a longer `forward`, `step time` is the optimizer's and `iter_time` the data loader's."""
-    passes = series.named("forward", "backward", "compute")
-    alike = (other for other in passes if series.fields[other].has_unit == series.fields[name].has_unit)
-    is_time = series.meanings[name] != "iterations_per_s"
-    return is_time and any(series.usual(other) > series.usual(name) for other in alike)
+def _is_a_part(series: Series, name: str) -> bool:
+    """Beside a longer `forward`, `step time` is the optimizer's. Beside a far longer `bt`, `dt` is the loader's."""
+    if series.meanings[name] == "iterations_per_s":
+        return False
+    factors = dict.fromkeys(series.named("forward", "backward", "compute"), 1)
+    factors |= dict.fromkeys(series.named("time"), _A_PART) if series.meanings[name] == "time" else {}
+    alike = (other for other in factors if series.fields[other].has_unit == series.fields[name].has_unit)
+    return any(series.usual(other) > factors[other] * series.usual(name) for other in alike)
 
 
 def _ways(series: Series, name: str, unit: float | None) -> dict[StepTime, float]:
@@ -119,44 +135,3 @@ def _by_the_clock(series: Series, name: str, ways: Mapping[StepTime, float], clo
         return way
     doubt = f'"{name}" gives {seconds(ways[way])} a step, but the log\'s clock gives {seconds(clock_s)}.'
     return replace(way, doubt=f"{doubt} Check what that timer leaves out.")
-
-
-def _finest(series: Series, timer: StepTime, clock: StepTime | None) -> StepTime:
-    """`3ms/step` may be 2.5 or 3.5. Where a timer has so few digits, what rounds to it and has more goes before it."""
-    job, (ticks, tick) = series.longest, _ticks(series, timer)
-    if ticks >= LEAST_TICKS / 2 or timer.how not in ("step", "rate", "pass"):
-        return timer
-    passes = series.named("unclear_time") if series.ends_passes else []
-    others = [way for name in passes for way in _ways(series, name, None) if _ticks(series, way)[0] > ticks]
-    for other in (*others, *filter(None, [clock])) if timer.how != "pass" else ():
-        if step_s := other.usual(job):
-            shown = (1 / step_s if timer.how == "rate" else step_s) / timer.scale
-            if ticks / LEAST_TICKS < abs(shown / tick - ticks) <= 0.55:
-                return other
-    if (
-        ticks < _ROUGH
-        and not timer.doubt
-        and not clock
-        and len({at.item.values.get(timer.field or "") for at in job}) > 1
-    ):
-        return replace(timer, doubt=f'"{timer.field}" has only one digit, so the times are rough.')
-    return timer
-
-
-def _ticks(series: Series, time: StepTime) -> tuple[float, float]:
-    """A field's usual value, in units of its last digit, and that unit."""
-    values = values_of(series.longest, time.field or "")
-    tick = 10.0 ** min(0, *(int(Decimal(f"{value:g}").normalize().as_tuple().exponent) for value in set(values)))
-    return median(values) / tick, tick
-
-
-def cold_starts(series: Series, time: StepTime) -> set[int]:
-    """The lines of each epoch's first step, if they wait for the data loader and are enough to move the median."""
-    job = series.longest
-    first = {at.step for at in job if at.item.values[series.counter] <= 1}
-    if time.how not in ("step", "rate") or not len(job) / 5 <= len(first) < len(job) or not job[-1].lap:
-        return set()
-    cold, warm = (time.usual([at for at in job if (at.step in first) == wanted]) for wanted in (True, False))
-    if not cold or not warm or cold < _COLD * warm:
-        return set()
-    return {line.number for line in series.lines if line.values[series.counter] <= 1}
