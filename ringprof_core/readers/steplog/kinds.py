@@ -99,6 +99,7 @@ def _promise(series: Series, scan: Scan) -> tuple[int, ...]:
 
 
 def _series(lines: list[Line], scan: Scan) -> Series | None:
+    lines = lines[:-1] if _ends_inside_a_unit(lines) else lines
     shapes = list(dict.fromkeys(shape for line in lines for shape in (line.shape, *line.more)))
     dialect = next((shape.dialect for shape in shapes if shape.dialect), None)
     if len(lines) < LEAST_LINES and not dialect:
@@ -124,6 +125,13 @@ def _series(lines: list[Line], scan: Scan) -> Series | None:
     if series.comes_in_bursts and not series.named(*_TIMES):
         return None
     return series if len(series.longest) >= (1 if dialect else LEAST_LINES) else None
+
+
+def _ends_inside_a_unit(lines: list[Line]) -> bool:
+    """A file that was cut off may end in `202m`, where the line before has `201ms`."""
+    last = lines[-1].shape.fields[-1:]
+    before = lines[-2].shape.fields if len(lines) > 1 else ()
+    return any(cut.scale == 60 and (whole.name, whole.scale) == (cut.name, 1e-3) for cut in last for whole in before)
 
 
 def _is_epoch_and_step(lines: list[Line], name: str) -> bool:
