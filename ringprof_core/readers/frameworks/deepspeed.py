@@ -16,7 +16,8 @@ from ringprof_core.readers.segments import Segment
 from ringprof_core.readers.steplog.choices import choices_of
 from ringprof_core.readers.steplog.jobs import Placed, finished
 from ringprof_core.readers.steplog.numbering import Tick, numbered
-from ringprof_core.readers.steplog.scan import Scan, scanned
+from ringprof_core.readers.steplog.scan import Scan
+from ringprof_core.readers.steplog.sifting import scanned
 from ringprof_core.sources import File
 
 # Before version 0.8 the line counts micro-steps within an epoch, as `0/50`.

@@ -15,7 +15,8 @@ from ringprof_core.readers.segments import Record, Segment
 from ringprof_core.readers.steplog.choices import choices_of
 from ringprof_core.readers.steplog.jobs import Placed, finished
 from ringprof_core.readers.steplog.numbers import value_of
-from ringprof_core.readers.steplog.scan import Scan, scanned
+from ringprof_core.readers.steplog.scan import Scan
+from ringprof_core.readers.steplog.sifting import scanned
 from ringprof_core.readers.steplog.statements import stated
 from ringprof_core.sources import File
 

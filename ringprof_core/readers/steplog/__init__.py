@@ -18,7 +18,8 @@ from ringprof_core.readers.steplog.choosing import has_bar, is_training, steps_i
 from ringprof_core.readers.steplog.jobs import finished
 from ringprof_core.readers.steplog.kinds import series_in
 from ringprof_core.readers.steplog.meanings import PARTS, WHOLES, words_of
-from ringprof_core.readers.steplog.scan import Scan, scanned, scanned_head
+from ringprof_core.readers.steplog.scan import Scan
+from ringprof_core.readers.steplog.sifting import scanned, scanned_head
 from ringprof_core.readers.tables.delimited import find_header
 from ringprof_core.readers.untimed import PRINT_A_TIME, untimed_tool
 from ringprof_core.sources import File

@@ -1,6 +1,7 @@
 """The numbers in a line, durations such as `0:01:52` and `1m 52s` among them, and the text around them."""
 
 import re
+from functools import lru_cache
 
 _ON_A_CLOCK = r"(?:\d{1,4} days?, )?\d{1,4}:(?:\d\d?:\d\d?|\d\d)(?:\.\d+)?(?!\d)"
 _IN_WORDS = (
@@ -30,7 +31,11 @@ def value_of(text: str) -> float:
     try:
         return float(text)
     except ValueError:
-        pass
+        return _spelled_out(text)
+
+
+@lru_cache(maxsize=1024)  # a bar shows each second many times
+def _spelled_out(text: str) -> float:
     if text[-1].isalpha():
         return sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(r"([\d.]+) ?(ms|[dhms])", text))
     if ":" in text:

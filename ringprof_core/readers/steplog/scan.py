@@ -12,9 +12,6 @@ from ringprof_core.readers.frameworks import deepspeed_timers
 from ringprof_core.readers.frameworks.records import LONGEST_LINE
 from ringprof_core.readers.steplog import statements
 from ringprof_core.readers.steplog.bars import Bar, drawings
-from ringprof_core.readers.steplog.blocks import as_lines
-from ringprof_core.readers.steplog.chinese import in_english
-from ringprof_core.readers.steplog.columns import Columns
 from ringprof_core.readers.steplog.fields import Field, Shape, split
 from ringprof_core.readers.steplog.keras import SampleBars
 from ringprof_core.readers.steplog.lines import LABEL, Line, without_prefix
@@ -22,16 +19,14 @@ from ringprof_core.readers.steplog.meanings import COUNTERS, WHOLES
 from ringprof_core.readers.steplog.numbers import value_of
 from ringprof_core.readers.steplog.stamps import without_stamp
 from ringprof_core.readers.steplog.statements import Statement
-from ringprof_core.sources import File
 
 T = TypeVar("T")
 
-SNIFFED_LINES = 400
 _TIME_APART = 16  # a line for each of several losses may come between a step's line and its time
 _LINES_APART = 3  # between a step's line and an indented field below it, there may be fields that are no numbers
 
 #: What a line may be, as polars regexes. Python sees only the lines that are something.
-_KINDS = {
+KINDS = {
     "step": r"(?i-u:step|iter|itr|\bit\b|batch|epoch|\bep\b|update|loss|\blr\b|tim(e[rs]?|ing)\b|elaps|seconds|train)"
     r"|[0-9] ?/ ?[0-9]|[0-9]k?it[ /]|Train on [0-9]",
     "field": r"""^(\S*[\]:]\s)?\s*["']?[A-Za-z][A-Za-z0-9_/ ().-]{0,60}["']? ?[=:] ?"""
@@ -41,7 +36,6 @@ _KINDS = {
     "statement": statements.WANTED,
     "timer": deepspeed_timers.WANTED,
 }
-_NCCL_DEBUG = r"^(\S+ ){0,5}NCCL INFO "  # it can be most of a log, and `Channel 03/24` looks like a count
 
 
 @dataclass(frozen=True)
@@ -90,7 +84,7 @@ class Scan:
 
     def take(self, numbers: pl.Series, texts: pl.Series) -> None:
         texts = texts.str.slice(0, LONGEST_LINE)
-        kinds = [texts.str.contains(pattern) for pattern in _KINDS.values()]
+        kinds = [texts.str.contains(pattern) for pattern in KINDS.values()]
         for number, text, *flags in zip(numbers, texts, *kinds, strict=True):
             is_step, is_field, is_checkpoint, is_evaluation, is_statement, is_timer = flags
             if is_timer:
@@ -188,35 +182,3 @@ class Scan:
                 if each.out_of is not None and 0 < (total := value_of(numbers[each.out_of])) < 2**31:
                     out_of[each.name] = int(total)
         return values, out_of
-
-
-def scanned(file: File, chosen: Mapping[str, str], own: str | None = None) -> Scan:
-    """The lines that match the polars regex `own` are kept whole, for a reader that knows them."""
-    scan, columns = Scan(chosen), Columns()
-    for batch in file.lines():
-        found = _found(lines := columns.named(as_lines(in_english(batch.text))))
-        file.budget.spend("samples", 10 * len(found), file.name)  # a line in Python costs about ten rows
-        scan.take(found + batch.first, lines.gather(found))
-        if own:
-            found = batch.text.str.contains(own).arg_true()
-            file.budget.spend("samples", len(found), file.name)
-            scan.own += zip(found + batch.first, batch.text.gather(found).str.slice(0, LONGEST_LINE), strict=True)
-    return scan
-
-
-def scanned_head(head: str, with_columns: bool = False) -> Scan:
-    """Enough of a file's start to tell whether it is a step log: stretches of the lines that may matter."""
-    lines = as_lines(in_english(pl.Series([head]).str.split("\n").explode()))
-    lines = Columns().named(lines) if with_columns else lines
-    found = _found(lines)
-    if len(found) > 3 * SNIFFED_LINES:
-        found = pl.concat(
-            found.slice(at, SNIFFED_LINES) for at in (0, len(found) // 2 - SNIFFED_LINES // 2, -SNIFFED_LINES)
-        )
-    scan = Scan()
-    scan.take(found, lines.gather(found))
-    return scan
-
-
-def _found(lines: pl.Series) -> pl.Series:
-    return (lines.str.contains("|".join(_KINDS.values())) & ~lines.str.contains(_NCCL_DEBUG)).arg_true()

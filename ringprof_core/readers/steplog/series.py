@@ -103,10 +103,11 @@ class Series:
         """`[50/9000]`, `[1050/9000]`, `[2050/9000]` are samples after a first batch of 50, and after 20 more each."""
         first = self.longest[0].step
         has_a_total = self.meanings[self.counter] == "count" and self.longest[-1].lap > 0
-        is_offset = _LEAST_BATCH <= first < self.stride and self.stride % first == 0
+        if not (has_a_total and _LEAST_BATCH <= first < self.stride and self.stride % first == 0):
+            return None
         starts = Counter(next(lap).item.values[self.counter] for _, lap in groupby(self.longest, lambda at: at.lap))
         goes_on = len(self.longest) > 1 and self.longest[1].step == first + self.stride
-        return first if has_a_total and is_offset and goes_on and 2 * starts[first] > starts.total() else None
+        return first if goes_on and 2 * starts[first] > starts.total() else None
 
     @cached_property
     def counts_samples(self) -> bool:

@@ -14,10 +14,8 @@ _COLD = 1.25  # times a later step
 _ADDS_UP = 0.01  # a mean times its steps is the clock's time within this share
 
 
-def truest(series: Series, timer: StepTime, clock: StepTime | None, passes: list[StepTime]) -> StepTime:
-    """The timer, or in its place the clock or a pass's time."""
-    if clock and _is_a_mean_so_far(series, timer, clock):
-        return clock
+def finest(series: Series, timer: StepTime, clock: StepTime | None, passes: list[StepTime]) -> StepTime:
+    """The timer, or where it has few digits, the clock or a pass's time."""
     ticks, tick = _ticks(series, timer)
     if ticks >= LEAST_TICKS / 2 or timer.how not in ("step", "rate", "pass"):
         return timer
@@ -34,10 +32,9 @@ def truest(series: Series, timer: StepTime, clock: StepTime | None, passes: list
     return timer
 
 
-def _is_a_mean_so_far(series: Series, timer: StepTime, clock: StepTime) -> bool:
+def is_a_mean_so_far(series: Series, timer: StepTime, clock: StepTime) -> bool:
     """Such a mean carries the start-up and each evaluation along. Times its count, it rises as the clock does."""
-    timer_s, clock_s = timer.usual(series.longest), clock.usual(series.longest)
-    if timer.how not in ("step", "rate") or not (timer_s and clock_s) or timer_s < (1 + 1 / LEAST_TICKS) * clock_s:
+    if timer.how not in ("step", "rate"):
         return False
     by_timer = by_clock = 0.0
     for _, lap in groupby(series.longest, lambda at: at.lap):

@@ -15,11 +15,12 @@ from ringprof_core.readers.steplog.guesses import Unclear, guessed
 from ringprof_core.readers.steplog.meanings import PLAIN_TIMES, WHOLES
 from ringprof_core.readers.steplog.reading import How, StepTime, values_of
 from ringprof_core.readers.steplog.series import Series
-from ringprof_core.readers.steplog.timers import cold_starts, truest
+from ringprof_core.readers.steplog.timers import cold_starts, finest, is_a_mean_so_far
 from ringprof_core.readers.steplog.totals import LEAST_MINUTES, as_clock, doubt_about, is_running_total, whole_minutes
 from ringprof_core.text.units import seconds
 
 _CHOSEN: dict[str, How] = {"chosen_time": "step", "chosen_rate": "rate", "interval": "interval", "clock": "clock"}
+_SLOWER = 1.03  # than the clock, by more than its rounding
 _A_PART = 3  # times shorter than another timer of a step
 
 
@@ -57,10 +58,13 @@ def step_time(
         except Unclear as error:
             unclear = unclear or error
             continue
+        is_slower = found and clock_s and ways.get(found, 0) > _SLOWER * clock_s
+        if found and clock and is_slower and is_a_mean_so_far(series, found, clock):
+            return clock
         if found:
             passes = series.named("unclear_time") if series.ends_passes else []
             passes_read = [way for other in passes for way in _ways(series, other, None)]
-            return truest(series, found, clock if clock_s else None, passes_read)
+            return finest(series, found, clock if clock_s else None, passes_read)
         if clock_s and series.usual(name) < clock_s:
             contradicted = contradicted or name
     if clock and contradicted:
