@@ -114,7 +114,10 @@ PLAIN = {
     "a stride in its name": epochs("step {g} || Loss: 2.3 || 40iter: 20.0 sec."),
     "a box": "Logging to runs\n"
     + lines(
-        lambda i: f"-----\n| time/ |   |\n|  iterations | {i}0 |\n|  time_elapsed | {5 * i} |\n|  loss | 2.3 |\n-----"
+        lambda i: (
+            f"-----\n| time/ |   |\n|  iterations | {i}0 |\n|  time_elapsed | {5 * i} |\n"
+            f"|  total_timesteps | {20480 * i} |\n|  loss | 2.3 |\n-----"
+        )
     ),
     "a pass's seconds": epochs("", "200/200 - 100s - loss: 2.3", "Epoch {e}/4"),
     "a pass that is finer": epochs("", "200/200 [===] - 100s 1s/step - loss: 2.3", "Epoch {e}/4"),
@@ -207,3 +210,42 @@ def test_results_that_are_listed_in_one_go_are_no_steps():
 def test_many_restarts_are_one_run_with_a_note():
     [run] = read(lines(lambda i: f"step {i % 4} loss 2.3 dt 500ms", range(100))).runs
     assert "starts over 24 times" in notes(run)
+
+
+@pytest.mark.parametrize("stroke", ["━", "Γöü"], ids=["as drawn", "as PowerShell saves it"])
+def test_ultralytics_own_bar(stroke):
+    def epoch(number):
+        title = f"\x1b[K      {number}/3      2.1G      1.669      3.005      18        640:"
+        shown = [
+            f"{title} {10 * n}% {stroke * 12} {n}/10 {'1.3s/it' * (n > 0)} {n / 2 + 2:.1f}s<9.0s" for n in range(10)
+        ]
+        checked = f"   Class  Images  mAP50  mAP50-95): 100% {stroke * 12} 40/40 4.0it/s 10.0s"
+        return "\r".join([*shown, f"{title} 100% {stroke * 12} 10/10 1.5it/s 6.5s"]) + f"\n{checked}\n"
+
+    assert answer("".join(map(epoch, (1, 2, 3)))) == (0.5, "")
+
+
+def test_trainings_of_several_sizes_under_untitled_bars_of_epochs():
+    def training(steps):
+        outer = bar([steps / 2 + 2] * 4).split("\r")
+        inner = [bar([0.5] * steps, f"Epoch {number}: ").rpartition("\r")[2] for number in range(1, 5)]
+        return "".join(f"{before}\n{epoch}" for before, epoch in zip(outer, inner, strict=False)) + outer[-1]
+
+    text = "".join(map(training, (80, 100, 90)))
+    assert answer(text) == (0.5, "")
+    assert "Bars that count to 80, 90 also train" in notes(one_run(text))
+
+
+def test_a_running_total_whose_unit_nothing_confirms_gets_a_warning():
+    line = "used time:{all_s},step:{g},loss:1.5"
+    assert "taken for seconds" in answer(epochs(line))[1]
+    assert answer(epochs("{at} " + line)) == (0.5, "")
+    run = one_run(epochs(line), columns={"time_unit": "min"})
+    assert (median(run.samples["value"]), [note for note in run.notes if note.warning]) == (30, [])
+
+
+@pytest.mark.parametrize(("total", "warns"), [(118_287, True), (11_828, False)])
+def test_a_very_long_epoch_with_few_lines_may_count_samples(total, warns):
+    text = "".join(f"{stamp(n / 2)} Epoch 1: [{n}/{total}] loss: 1.5\n" for n in range(1000, 11_000, 1000))
+    time_s, warnings = answer(text)
+    assert (time_s, "may count samples" in warnings) == (0.5, warns)

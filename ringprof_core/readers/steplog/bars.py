@@ -1,4 +1,4 @@
-"""The drawings of tqdm's progress bars in a line, and what each says that it counts."""
+"""The drawings of progress bars in a line, and what each says that it counts."""
 
 import re
 from collections.abc import Iterator
@@ -19,12 +19,17 @@ _LOGGED = re.compile(
     r"Progress on(?P<title>[^:]*): (?P<count>[\d.]{1,9}[kM]?)it/(?P<total>[\d.]{1,9}[kM]?)it rate:\S+ "
     r"remaining:\S+ elapsed:(?P<elapsed>\d{1,4}(?::\d\d){1,2}).*"
 )
+# Ultralytics draws its own, as in `40% ━━━━╸─── 2/5 6.3s/it 12.0s<19.0s`. Its rate is smoothed from zero, so too slow.
+_ULTRALYTICS = re.compile(
+    r"% \S{1,40} (?P<count>\d{1,9})/(?P<total>\d{1,9}) (?:[\d.]{1,9}(?:s/it|[KMG]?it/s))? "
+    r"(?:(?P<seconds>\d\d?\.\d)s|(?P<elapsed>\d{1,4}(?::\d\d){1,2}))(?:<\S{1,12})?"
+)
 _STEP_UNIT = re.compile(r"(?i)(s/)?(it|iters?|iterations?|steps?|batch|batches|updates?|epochs?)(/s)?")
 _SAMPLE_UNIT = re.compile(r"(?i)im(g|age)|sample|example|\bex\b|seq|sent|tok|frame")
 # `Epoch:  40` or `Epochs progress:  40`, up to the percent sign; not `Epoch 3:  40`
 _OF_EPOCHS = re.compile(r"(?i)\bepochs?( loop| progress)?\W*:\s+\d+$")
 _EPOCH = re.compile(r"(?i)\bepoch\W{0,3}(\d{1,9})(?![\d%.])")
-_EVALUATES = re.compile(r"(?i)eval|\bval\b|valid|\btest|sanity|predict|infer")
+_EVALUATES = re.compile(r"(?i)eval|\bval\b|valid|\btest|sanity|predict|infer|mAP50")
 _OTHER_WORK = re.compile(
     r"(?i)load|fetch|\bmap\b|filter|tokeniz|generat|extract|sampling|writ|sav(e|ing)|resolv|"
     r"process(?!\w* (epoch|batch))|pars|convert|captur|scan|cach|encod|embed|build|comput|read"
@@ -67,6 +72,9 @@ def drawings(text: str, line: int) -> Iterator[Drawing]:
     for match in _TQDM.finditer(text) if " [" in text else ():
         title = text[start : match.start()]
         yield Drawing(_bar_of(match, title, line), title, match["postfix"], start := match.end())
+    if "% " in text and (own := _ULTRALYTICS.search(text)):
+        title = text[: own.start()][-_LONGEST_TITLE:]
+        yield Drawing(_ultralytics_bar(own, title, line), title, "", own.end())
     if "Progress on" in text and (logged := _LOGGED.search(text)):
         with suppress(ValueError):
             count, total = (round(typed_number(logged[name])) for name in ("count", "total"))
@@ -94,6 +102,12 @@ def _bar_of(match: re.Match[str], before: str, line: int) -> Bar | None:
     epoch = _EPOCH.search(title + match["postfix"])
     elapsed = value_of(match["elapsed"])
     return Bar(line, int(match["count"]), total, elapsed, shown_s, epoch=int(epoch[1]) if epoch else None, **words)
+
+
+def _ultralytics_bar(match: re.Match[str], title: str, line: int) -> Bar | None:
+    words, total = _words(title, "it", ""), int(match["total"])
+    count = min(int(match["count"]) + 1, total)  # it is drawn after a batch, and before that batch is counted
+    return Bar(line, count, total, value_of(match["seconds"] or match["elapsed"]), None, **words) if words else None
 
 
 class _Words(TypedDict):

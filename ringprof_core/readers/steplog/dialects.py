@@ -39,6 +39,12 @@ DIALECTS = (
         {"ms": "time", "took": "time"},
         times_one_step=True,
     ),
+    Dialect(
+        "Stable-Baselines3",
+        r"iterations.*time_elapsed.*total_timesteps",
+        {},
+        "An iteration of Stable-Baselines3 is a rollout with its updates.",
+    ),
     Dialect("MMEngine", r"(Iter|Epoch)(\(train\))? +\[.*\btime: #.*data_time: #", {"time": "time"}),
     Dialect(
         "MetricLogger",

@@ -9,19 +9,31 @@ from ringprof_core.model.run import Note
 from ringprof_core.readers.clock import rounding_notes
 from ringprof_core.readers.steplog.bars import Bar
 from ringprof_core.readers.steplog.jobs import Placed
-from ringprof_core.readers.steplog.passes import bar_jobs, bar_spans, last_drawings, training_bar, without_evaluations
+from ringprof_core.readers.steplog.passes import (
+    bar_jobs,
+    bar_spans,
+    last_drawings,
+    other_trainings,
+    training_bar,
+    without_evaluations,
+)
 from ringprof_core.readers.steplog.scan import Scan
 
 _LEAST_BATCH = 16  # a bar of steps may be redrawn at every eighth
 _LEAST_DRAWINGS = 5  # fewer counts may share a divisor by chance
+_MOST_LISTED = 5
 _LONG_COUNT_S = 20  # more often an epoch's time than a step's
 
 
 def from_bar(scan: Scan, wraps: bool) -> list[Placed]:
-    drawn, placed = _in_steps(training_bar(scan.bars)), []
+    taken = training_bar(scan.bars)
+    drawn, placed = _in_steps(taken), []
     drawn, doubt = without_evaluations(drawn) if wraps else (drawn, None)
     counts_epochs = _counts_epochs(drawn, scan)
     notes = _notes(drawn, wraps, counts_epochs) + ([Note(doubt, warning=True)] if doubt else [])
+    if others := other_trainings(scan.bars, taken):
+        totals = ", ".join(f"{total:,}" for total in others[:_MOST_LISTED]) + " and more" * (len(others) > _MOST_LISTED)
+        notes.append(Note(f"Bars that count to {totals} also train, and were left out. Load each training on its own."))
     for job in bar_jobs(drawn, wraps):
         one, lines = Placed(counts_epochs=counts_epochs), {at.step: at.item.line for at in job}
         for span in (spans := bar_spans(job)):

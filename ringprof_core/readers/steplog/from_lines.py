@@ -65,7 +65,7 @@ def from_series(series: Series, time: StepTime | None, file_rank: int | None, ba
 def _doubts(series: Series, is_of_one_count: bool, is_of_one_step: bool) -> Iterator[str]:
     """About what the lines count."""
     is_unnamed = series.meanings[series.counter] == "unnamed" and not series.counts_steps
-    if (is_of_one_count and series.counts_samples) or (is_unnamed and not is_of_one_step):
+    if (is_of_one_count and series.may_count_samples) or (is_unnamed and not is_of_one_step):
         yield f'"{series.counter}" may count samples or epochs. If so, these are the times of one of those.'
     if series.counter == LINE_COUNT and not (is_of_one_step or series.counts_epochs):
         yield "These lines count no steps. If there is one every few steps, or one an epoch, so are the times."

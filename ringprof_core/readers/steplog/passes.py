@@ -10,6 +10,7 @@ from ringprof_core.readers.steplog.numbering import Numbered, Tick, numbered
 
 _MOSTLY = 0.8  # of last drawings, this share is complete; the rest were interrupted
 _MANY_PASSES = 5  # among so many, an evaluation's would come back at every turn
+_WORTH_A_NOTE = 0.25  # of the time of the bar that is read
 _SMOOTHING = 0.3  # tqdm's default weight of the newest step in the rate that it shows
 
 
@@ -23,10 +24,24 @@ def training_bar(bars: list[Bar]) -> list[Bar]:
     if not longest:
         return []
     long = [drawn for total, drawn in by_total.items() if ran[total] >= longest / 2]
+    inner = [drawn for total, drawn in by_total.items() if ran[total] < longest / 2 and _trains(drawn)]
+    if sum(map(seconds_run, inner)) >= longest / 2 and not any(map(_trains, long)):
+        return max(inner, key=seconds_run)  # trainings of several sizes, under one bar of epochs
     long = [drawn for drawn in long if not drawn[0].counts_epochs] or long
     if training := [drawn for drawn in long if any(bar.says_training for bar in drawn)]:
         return max(training, key=lambda drawn: drawn[0].total or 0)
     return max(long, key=seconds_run)
+
+
+def other_trainings(bars: list[Bar], taken: list[Bar]) -> list[int]:
+    """The totals of the other bars that say they train, if those ran for long."""
+    others = [bar for bar in bars if bar.total not in (taken[0].total, None) and _trains([bar])]
+    totals = sorted({bar.total for bar in others if bar.total})
+    return totals if others and seconds_run(others) >= _WORTH_A_NOTE * seconds_run(taken) else []
+
+
+def _trains(drawn: list[Bar]) -> bool:
+    return not drawn[0].counts_epochs and any(bar.says_training for bar in drawn)
 
 
 def last_drawings(drawn: list[Bar]) -> list[Bar]:

@@ -16,6 +16,7 @@ LEAST_LINES = 3  # fewer could be a sentence that mentions a step
 ALIKE = 0.8  # a loop's lines are alike, and its count rises by one stride, in at least this share of them
 _LONGEST_LIST = 100  # the steps of a build or a recipe end before this
 _LEAST_BATCH = 4
+_LONG_EPOCH, _LONG_STRIDE = 20_000, 500
 _ONE_GO_S = 0.002
 LINE_COUNT = "line count"  # the counter of lines that have none
 Job = list[Numbered[Line]]
@@ -119,6 +120,12 @@ class Series:
         return is_bare and any(
             stride % 32 == 0 and len(str(stride).rstrip("0")) > 1 for stride, _ in strides.most_common(1)
         )
+
+    @property
+    def may_count_samples(self) -> bool:
+        """As `[52000/118287]` does: so long an epoch with so few lines is more often one of samples than of steps."""
+        is_long = self.lines[0].out_of.get(self.counter, 0) >= _LONG_EPOCH and self.stride >= _LONG_STRIDE
+        return self.counts_samples or (is_long and self.meanings[self.counter] == "count" and bool(self.named("epoch")))
 
     @cached_property
     def rank_field(self) -> str | None:

@@ -71,7 +71,7 @@ def step_time(
         doubt = f'"{contradicted}" is well below the time of a step by the log\'s clock, so the clock is used.'
         return replace(clock, doubt=f"{doubt} If that field is right, give --column time={shlex.quote(contradicted)}.")
     if clock and not (is_too_coarse and unclear):
-        return replace(clock, doubt=doubt_about(clock, series))
+        return replace(clock, doubt=doubt_about(clock, series, unit))
     if unclear or totals:
         raise unclear or Unclear(f'"{totals[0]}" is a running total, but has no unit')
     return None

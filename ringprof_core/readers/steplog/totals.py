@@ -54,7 +54,7 @@ def whole_minutes(job: Job) -> float:
     return sum(gap.seconds for gap in gaps_of(readings_of(job, None))) / 60
 
 
-def doubt_about(clock: StepTime, series: Series) -> str | None:
+def doubt_about(clock: StepTime, series: Series, unit: float | None) -> str | None:
     job = series.longest
     if series.jumps_about:
         return f'"{series.counter}" rises and falls unevenly, so these lines may not be the steps of one training.'
@@ -65,7 +65,16 @@ def doubt_about(clock: StepTime, series: Series) -> str | None:
         return (
             f'"{clock.field}" is taken for minutes and seconds. If it is the time of day, steps take 60 times as long.'
         )
+    elif not unit and _has_no_known_unit(series, clock.field):
+        return f'"{clock.field}" has no unit, and is taken for seconds. If not, give --column time_unit=min or ms.'
     return None
+
+
+def _has_no_known_unit(series: Series, name: str) -> bool:
+    """Timestamps would confirm one, and so would its being the time since 1970."""
+    job = series.longest
+    is_confirmed = values_of(job, name)[0] > 1e9 or usual_step(readings_of(job, None))
+    return not (series.fields[name].has_unit or series.dialect or is_confirmed)
 
 
 def _may_be_the_time_of_day(series: Series, name: str) -> bool:
