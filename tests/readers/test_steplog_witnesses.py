@@ -249,3 +249,9 @@ def test_a_very_long_epoch_with_few_lines_may_count_samples(total, warns):
     text = "".join(f"{stamp(n / 2)} Epoch 1: [{n}/{total}] loss: 1.5\n" for n in range(1000, 11_000, 1000))
     time_s, warnings = answer(text)
     assert (time_s, "may count samples" in warnings) == (0.5, warns)
+
+
+def test_a_count_that_mostly_falls_gets_a_warning():
+    counts = [base + step for base in range(200, 100, -10) for step in range(20, 0, -1)]
+    text = "".join(f"{stamp(2 * n)} step: {count} lr 0.0004 loss 1.5\n" for n, count in enumerate(counts))
+    assert "may not be the steps of one training" in answer(text)[1]

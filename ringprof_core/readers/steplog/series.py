@@ -97,7 +97,9 @@ class Series:
         strides = Counter(change for change in changes if change > 0)
         falls_often = len(changes) - strides.total() >= max(LEAST_LINES, len(changes) / 10)
         has_epochs = bool(self.named("epoch")) or self.lines[0].epoch != self.lines[-1].epoch
-        return falls_often and not has_epochs and 2 * max(strides.values(), default=0) < strides.total()
+        is_uneven = 2 * max(strides.values(), default=0) < strides.total()
+        counts_down = 2 * strides.total() < len(changes)  # as a diffusion model's sampling does
+        return falls_often and not has_epochs and (is_uneven or counts_down)
 
     @cached_property
     def batch(self) -> int | None:
