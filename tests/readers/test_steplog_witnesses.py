@@ -255,3 +255,11 @@ def test_a_count_that_mostly_falls_gets_a_warning():
     counts = [base + step for base in range(200, 100, -10) for step in range(20, 0, -1)]
     text = "".join(f"{stamp(2 * n)} step: {count} lr 0.0004 loss 1.5\n" for n, count in enumerate(counts))
     assert "may not be the steps of one training" in answer(text)[1]
+
+
+def test_keras_drawings_that_show_no_time_do_not_outvote_those_that_do():
+    def epoch(number):
+        shown = [(1, "14s 2s" if number == 1 else "0s 0s"), (2, "0s 0s"), (3, "0s 0s"), (10, "0s 20ms")]
+        return f"Epoch {number}/9\n" + "".join(f"{n}/10 ━━━━━━ {time}/step - loss: 2.3\n" for n, time in shown)
+
+    assert answer("".join(map(epoch, range(1, 10)))) == (0.02, "")

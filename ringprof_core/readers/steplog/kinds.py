@@ -82,7 +82,9 @@ def _in_their_order(lines: list[Line], scan: Scan, counts: str) -> Series:
 
 def _promise(series: Series, scan: Scan) -> tuple[int, ...]:
     """Timed lines with neither a loss nor a word for their step are often an evaluation's, so they come late."""
-    is_timed = bool(series.named(*_TIMES))
+    timers = series.named(*_TIMES)
+    is_timed = bool(timers)
+    shows_time = [at for at in series.longest if not timers or any(map(at.item.values.get, timers))]  # not `0s/step`
     is_named = series.meanings[series.counter] in ("global_step", "step")
     reports_progress = series.mentions_training and len(series.fields) > 1 and not series.jumps_about
     return (
@@ -94,7 +96,7 @@ def _promise(series: Series, scan: Scan) -> tuple[int, ...]:
         series.has_stamps and reports_progress,
         is_timed,
         series.meanings[series.counter] != "unnamed",
-        len(series.longest),
+        len(shows_time),
     )
 
 
