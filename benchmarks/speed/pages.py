@@ -1,9 +1,11 @@
 """From a click to the drawn chart, on a large run and a small one."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from statistics import median
+
+import numpy as np
 
 from benchmarks import inputs
 from benchmarks.speed.bench import Bench, Row, timed
@@ -29,7 +31,7 @@ def pages(bench: Bench) -> Iterator[Row]:
     one = [[inputs.ring(bench.folder, ranks)] for ranks in _SIZES]
     two = [[*logs, _rerun(bench.folder, ranks)] for logs, ranks in zip(one, _SIZES, strict=True)]
     for clicks, sides, what in ((_OF_ONE_RUN, one, ""), (_OF_TWO_RUNS, two, "two runs of ")):
-        times = [_seconds(logs, clicks, bench.repeats) for logs in sides]
+        times = _seconds(sides, clicks, 3 * bench.repeats)
         for name, large, small in zip(clicks, *times, strict=True):
             yield (
                 f"{'widget' if name in _WIDGETS else 'page'} {name}, {what}1,024 ranks",
@@ -46,12 +48,12 @@ def _rerun(folder: Path, ranks: int) -> Path:
     return path
 
 
-def _seconds(logs: Sequence[Path], clicks: Sequence[str], repeats: int) -> list[float]:
-    """Of each click, after a first round."""
+def _seconds(sides: Sequence[Sequence[Path]], clicks: Sequence[str], repeats: int) -> list[list[float]]:
+    """Of each click on each side, after a first round. The sides take turns, since a machine's speed drifts."""
     from scripts.browser import SETTLE_S, chromium, go_to, press, serving, visit
 
-    with chromium() as browser, serving(*map(str, logs)) as server:
-        page = visit(browser, server.url)
-        actions = [partial(press if name in _WIDGETS else go_to, page, name) for name in clicks]
-        rounds = [[timed(action) - SETTLE_S for action in actions] for _ in range(repeats + 1)]
-    return [median(click) for click in zip(*rounds[1:], strict=True)]
+    with chromium() as browser, ExitStack() as servers:
+        tabs = [visit(browser, servers.enter_context(serving(*map(str, logs))).url) for logs in sides]
+        actions = [[partial(press if name in _WIDGETS else go_to, tab, name) for tab in tabs] for name in clicks]
+        rounds = [[[timed(action) for action in both] for both in actions] for _ in range(repeats + 1)]
+    return [side.tolist() for side in np.median(rounds[1:], axis=0).T - SETTLE_S]
