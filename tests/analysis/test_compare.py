@@ -1,3 +1,5 @@
+import gc
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -170,6 +172,17 @@ def test_a_collective_that_only_moved_under_compute_is_listed():
     [moved] = compare(job(1000), job(800)).operations
     assert "all-reduce" in moved.name
     assert (moved.base_s, moved.new_s, moved.exposed_change_s) == pytest.approx((300e-6, 300e-6, -200e-6))
+
+
+def test_a_map_of_differences_is_kept_without_its_baseline():
+    base, other, new = simulated(ranks=4), simulated(ranks=4, slow_gpus={1: 2}), simulated(ranks=4)
+    view = heat.View("comp_time", "fwd")
+    assert heat.difference(base, new, view) is heat.difference(base, new, view)
+    assert heat.difference(other, new, view).deviations[1] == pytest.approx(-0.5, abs=0.02)
+    removed = weakref.ref(base)
+    del base
+    gc.collect()
+    assert removed() is None
 
 
 def test_where_the_difference_comes_from():

@@ -1,5 +1,6 @@
 """Ranks against steps, iterations or kinds of work, reduced to a screen's size without averaging an outlier away."""
 
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -186,7 +187,13 @@ def _labels(run: Run, view: View) -> tuple[str, ...]:
 
 def difference(base: Run, new: Run, view: View) -> Heat | None:
     """The new run against the baseline, cell by cell. None unless their shapes match."""
-    if view.metric not in metric_phases(base) or view.metric not in metric_phases(new):
+    return _difference(new, weakref.ref(base), view)  # so that the kept result does not keep a removed baseline
+
+
+@remembered(most=2)
+def _difference(new: Run, baseline: weakref.ref[Run], view: View) -> Heat | None:
+    base = baseline()
+    if base is None or view.metric not in metric_phases(base) or view.metric not in metric_phases(new):
         return None
     view = replace(view, across="iteration") if view.across in CATEGORIES else view
     before, after = (_typical_cells(run, view) for run in (base, new))
