@@ -23,6 +23,11 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # workers already fill the cores; what 
 SAMPLES = Path(os.environ.get("RINGPROF_SAMPLES", Path(__file__).parents[2] / "shared" / "data"))
 
 
+def pytest_make_parametrize_id(val, argname):
+    """An archive holds the time of day, and workers that name their tests differently refuse to run."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture
 def samples():
     """Real logs and their reference values, which are not ours to ship."""

@@ -52,7 +52,7 @@ def capped(*arguments, code=CAPPED):
         ("RANK", 99, f'"rank_{"9" * 40}_fwd_comp_time(s)": 1,\n'),
         ("RANK", 99, "rank,compute_s\n100,1\n"),
     ],
-    ids=lambda value: str(value)[:12],
+    ids=lambda value: value[:12] if isinstance(value, str) else None,
 )
 def test_each_limit_names_its_setting(monkeypatch, limit, value, data):
     monkeypatch.setenv(f"RINGPROF_MAX_{limit}", str(value))
