@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from ringprof_core.cli import output
 from ringprof_core.errors import InputError
@@ -9,6 +10,8 @@ from ringprof_core.loading.local import load_sources
 from ringprof_core.loading.overrides import ROLE, overridden
 from ringprof_core.loading.reading import BlobReader, read_here
 from ringprof_core.model.run import Run
+
+READ_LOCALLY = partial(read_here, may_fork=True)
 
 
 def overrides_of(arguments: Namespace) -> dict[str, object]:
@@ -18,7 +21,10 @@ def overrides_of(arguments: Namespace) -> dict[str, object]:
 
 
 def read_runs(
-    arguments: Namespace, sources: Sequence[str] | None = None, read: BlobReader = read_here, token: str | None = None
+    arguments: Namespace,
+    sources: Sequence[str] | None = None,
+    read: BlobReader = READ_LOCALLY,
+    token: str | None = None,
 ) -> list[Run]:
     columns = dict(arguments.column)
     if columns:

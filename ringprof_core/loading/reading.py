@@ -30,7 +30,10 @@ Reading = Read | InputError  # or why a file gave nothing
 BlobReader = Callable[[Sequence[Blob], Options, Progress], Iterable[list[Reading]]]
 
 
-def read_here(blobs: Sequence[Blob], options: Options, progress: Progress) -> list[list[Reading]]:
+def read_here(
+    blobs: Sequence[Blob], options: Options, progress: Progress, may_fork: bool = False
+) -> list[list[Reading]]:
+    """`may_fork` is for a process of our own. Another program's may be a pool's worker, which can have no children."""
     ledger, sizes = Ledger(len(blobs)), [_size(blob) for blob in blobs]
     total = max(sum(sizes), 1)
 
@@ -45,7 +48,7 @@ def read_here(blobs: Sequence[Blob], options: Options, progress: Progress) -> li
         files = f"{ledger.total('is_read'):,} of {len(blobs):,} files, " if blobs[1:] else ""
         progress(min(done / total, 0.99), f"Reading: {files}{done / 2**20:,.0f} of {total / 2**20:,.0f} MB")
 
-    if blobs[1:] and total >= _WORTH_FORKS and can_fork():
+    if may_fork and blobs[1:] and total >= _WORTH_FORKS and can_fork():
         from ringprof_core.loading.forks import forked_map  # multiprocessing is slow to import
 
         readings = forked_map(read, _batches(len(blobs)), tick, ledger.abandoned)

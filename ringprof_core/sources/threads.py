@@ -56,7 +56,7 @@ def watched(
 def can_fork() -> bool:
     """A fork has only the thread that made it, and would wait for ever for polars' workers once those have started.
 
-    So this holds for a command's first load on Linux, and never in the dashboard.
+    So this holds only on Linux, and for a process's first load.
     """
     if WORKERS < 2 or not os.access("/dev/shm", os.W_OK):  # where a pool of processes keeps its locks
         return False

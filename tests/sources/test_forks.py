@@ -61,6 +61,19 @@ def test_a_second_load_is_read_on_threads(job):
     assert process.returncode == 0
 
 
+def test_the_library_never_forks_so_a_pools_worker_can_call_it(job):
+    code = f"""import multiprocessing
+def count_runs():
+    from ringprof_core import load
+    from ringprof_core.loading import reading
+    reading._WORTH_FORKS = 0
+    return len(load({str(job)!r}))
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply(count_runs))"""
+    env = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True, timeout=100) == "2\n"
+
+
 def test_forks_share_the_limits_of_their_load(tmp_path):
     for rank in range(4):
         (tmp_path / f"rank_{rank}.log").write_text(blocks(pairs([rank])))
