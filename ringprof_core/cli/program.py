@@ -14,7 +14,6 @@ from ringprof_core.errors import InputError
 from ringprof_core.version import __version__
 
 _MODULES = ("serve", "summary", "diagnose", "collectives", "scaling", "whatif", "mfu", "compare", "write")
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # readers make many short-lived objects, and next to no cycles
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,7 +27,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser(words[0] if words else None).parse_args(words)
     if argv is None:
         gc.freeze()
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.enable()
         signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # unwinds, so drafts are removed
     if os.environ.get("RINGPROF_DEBUG"):

@@ -1,5 +1,6 @@
 """Reading many files in forked processes. Decoding JSON holds Python's lock, so threads leave most cores idle."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -15,6 +16,7 @@ from ringprof_core.sources.threads import WORKERS, Flag, watched
 R = TypeVar("R")
 
 _LARGE_BLOCK = 2**24
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # readers make many short-lived objects, and next to no cycles
 _work: list[Callable[[int], Any]] = []  # in a fork, what it is for
 
 
@@ -36,6 +38,7 @@ def forked_map(
 
 def _begin(function: Callable[[int], Any]) -> None:
     _work.append(function)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     bytes(_LARGE_BLOCK)  # once glibc has freed such a block, it keeps the smaller ones that readers need again
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets it too, and abandons the load
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
