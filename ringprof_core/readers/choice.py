@@ -11,7 +11,7 @@ from ringprof_core.readers.untimed import untimed_tool
 from ringprof_core.sources import File, text
 
 #: A ring log's banner or JSON. That is no binary format and no table, whose readers are slow to import and to ask.
-_OPENS_PLAINLY = r'===|[\s\[]*\{\s*"'
+_OPENS_PLAINLY = f"===|{text.JSON_START}"
 _LOOKS = (2**16, 2**20, 2**25)  # a log can begin with megabytes of a launcher's chatter
 _SOURCE_CODE = re.compile(r"\.(py|pyi|sh|bash|sbatch|slurm|c|cc|cpp|cu|h|rs|go|js|ts|java|jl|lua|ya?ml|toml)$")
 _CODE = re.compile(r"(?m)^(import \w|from [\w.]+ import |def \w+\(|class \w+[(:]|#include )")

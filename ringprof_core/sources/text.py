@@ -12,6 +12,7 @@ _NULS = re.compile(rb"\x00+")
 _CONTROL = bytes(set(range(1, 32)) - set(b"\t\n\r\x0c\x1b\x08\x07\x1a"))
 _NUMBER_CHARACTERS = b"0123456789.+-eE"
 
+JSON_START = r'[\s\[]*\{\s*"'
 #: What launchers put before a line: `[rank3]:`, `3: `, `node-2: `, `[1,0]<stdout>:`, `[0] `. They can stack.
 LAUNCHER_PREFIX = r"^(?:\s*(?:\[[A-Za-z_]*\d+(?:,\d+)?\](?:<std\w+>)?:?|\d+: |[A-Za-z\d][\w.-]*\d: ))*"
 

@@ -76,7 +76,7 @@ def _scaled(base: Run, new: Run) -> Footing:
     if not (stated or kind.is_shown):
         return Footing(
             obstacle=f"The runs have {gpu_count_text(base)} and {gpu_count_text(new)} GPUs, and do not say how much "
-            "work an iteration does. State the kind of scaling under Facts, or with --set scaling=strong or weak."
+            f"work an iteration does. {ask_for('State the kind of scaling', 'scaling', 'strong or weak')}"
         )
     remark = f"The GPU counts differ, so the new time is scaled as in {kind.mode} scaling ({kind.origin})."
     return Footing(k ** -IDEAL_EXPONENT[kind.mode], "per GPU for the same work", remarks=(remark,))

@@ -16,13 +16,14 @@ from ringprof_core.readers.tables.scaling_rows import scaling_runs
 from ringprof_core.readers.tables.tidy import tidy_pieces
 from ringprof_core.readers.tables.tidy_runs import tidy_runs
 from ringprof_core.sources import File, parquet
+from ringprof_core.sources.text import JSON_START
 from ringprof_core.storage.bundle import FOOTER_KEY, read_bundle
 
 _DAMAGE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError, KeyError, TypeError)
 
 
 def sniff(head: str) -> bool:
-    is_json = re.match(r'[\s\[]*\{\s*"', head)
+    is_json = re.match(JSON_START, head)
     return not is_json and delimited.find_header(head) is not None
 
 
