@@ -21,6 +21,7 @@ from ringprof_core.readers.roles import infer_metrics
 from ringprof_core.readers.steps.clock import Column
 from ringprof_core.readers.steps.table import LINE, STAMP, STEP, Rows, Table, takes_all
 
+TIME = "iteration_time"
 Row = tuple[int, int | None, str, float]  # a step, a rank, a metric and its value
 
 #: The GPU memory that frameworks log, by quantity.

@@ -103,6 +103,16 @@ def test_composer_blocks_of_two_nodes_interleaved_and_an_evaluation():
     assert run.facts.gpus is None
 
 
+def test_a_setting_that_composer_prints_with_every_batch_is_no_restart():
+    block = "[batch={}/9]:\n Train trainer/device_train_microbatch_size: 32\n Train throughput/batches_per_sec: 4.0\n"
+    assert one_run("".join(map(block.format, (1, 2, 3)))).iterations["attempt"].to_list() == [0, 0, 0]
+
+
+def test_a_framework_that_restarts_often_without_its_arguments_keeps_its_step_numbers():
+    log = "".join(megatron([100 + start] * 3, gpus=None, first=2 + start) for start in range(25))
+    assert one_run(log).iterations["iteration"].to_list() == list(range(2, 29))
+
+
 def arguments(gpus, **values):
     return f"using world size: {gpus}\n" + "".join(f"  {name} ........ {value}\n" for name, value in values.items())
 

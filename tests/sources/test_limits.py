@@ -119,7 +119,7 @@ def test_every_limit_is_in_the_table_with_its_defaults():
 #: Words of a fixed limit's row -> the constant that holds it.
 FIXED = {
     "kinds of key": "readers.ring.keys._MOST_METRICS",
-    "characters that are read": "readers.frameworks.log._LONGEST_LINE",
+    "characters that are read": "readers.extracts.LONGEST_LINE",
     "MB of one value": "readers.traces.sqlite._LONGEST_VALUE",
     "GPUs of a ring's forecast": "analysis.jobs.ring.forecast.MOST_GPUS",
     "micro-batches": "analysis.replay.whatif.MOST_MICRO_BATCHES",

@@ -1,96 +1,88 @@
 """Composer's console logger with its speed monitor."""
 
-import re
+import numpy as np
+import polars as pl
 
 from ringprof_core.model.run import Note
-from ringprof_core.readers.attempts import MEMORY
-from ringprof_core.readers.frameworks.log import NUMBER, Log, Record, Start, find_number, framework_reader, to_number
+from ringprof_core.readers.attempts import MEMORY, TIME, Attempt
+from ringprof_core.readers.base import Options
+from ringprof_core.readers.extracts import picked
+from ringprof_core.readers.frameworks.log import Start, split, starts_of, timed
+from ringprof_core.readers.log_runs import log_reader
+from ringprof_core.readers.steps.table import STEP
+from ringprof_core.sources import File
 from ringprof_core.sources.text import LAUNCHER_PREFIX
 
-_HEADER = r"(?:\[epoch=\d+\])?\[(?:Eval )?(?:batch|token|sample)=(\d{1,15})(?:/\d+)?\]"
-_FIGURE = re.compile(rf"Train (time/batch|throughput/[\w/]+|memory/\w+): ({NUMBER})\s*$")
-_SETTINGS = {
-    "max_seq_len": "seq_len",
-    "d_model": "hidden",
-    "n_layers": "layers",
-    "n_heads": "heads",
-    "kv_n_heads": "kv_heads",
-    "global_train_batch_size": "batch",
-    "device_train_microbatch_size": "micro_batch",
+_HEADER = r"\[(?:Eval )?(?:batch|token|sample)=\d"
+_FIGURES = {
+    "header": r"\[(?:batch|token|sample)=#",
+    "done": "time/batch:#",
+    "batches": "throughput/batches_per_sec:#",
+    "tokens_per_s": "throughput/tokens_per_sec:#",
+    "tokens_per_s_per_gpu": "throughput/device/tokens_per_sec:#",
+    "samples_per_s": "throughput/samples_per_sec:#",
+    "flops": "throughput/device/flops_per_sec:#",
+    "logged_mfu": "throughput/device/mfu:#",
+    **{kind: f"memory/(?:current_)?{kind}_mem:#" for kind in MEMORY},  # in 10^9 bytes
 }
-_WORDS: dict[str, dict[str, object]] = {
-    "amp_fp8": {"precision": "fp8"},
-    "sharding_strategy: full_shard": {"zero": 3},
-    "sharding_strategy: shard_grad_op": {"zero": 2},
-    " activation_checkpointing: true": {"recompute": "full"},
-    " activation_checkpointing: false": {"recompute": "none"},
+_FACTS = {
+    "seq_len": "max_seq_len",
+    "hidden": "d_model",
+    "layers": "n_layers",
+    "heads": "n_heads",
+    "kv_heads": "kv_n_heads",
+    "batch": "global_train_batch_size",
+    "micro_batch": "device_train_microbatch_size",
+    "params": "n_params",
+    "active_params": "n_active_params",
 }
-_WANTED = (
-    rf"{_HEADER}|Train (time/batch|throughput/|memory/)|num_gpus_per_node|num_nodes|n_params|n_active_params|"
-    + f"(?i:{'|'.join([*_SETTINGS, *_WORDS])})"
-)
+_START_UP = rf"\b(?:{'|'.join(_FACTS.values())}|num_nodes|num_gpus_per_node)[:=]"
+_SETTINGS = rf"{_START_UP}|(?i:amp_fp8|sharding_strategy:| activation_checkpointing:)"
+_NO_TIMES = "is a Composer log without throughput. Add the SpeedMonitor callback, and let its window fill."
 
 
 def sniff(head: str) -> bool:
     return "composer_version:" in head or "Train throughput/" in head or "Train time/batch" in head
 
 
-def parse(log: Log) -> None:
-    open_blocks: dict[str, dict[str, float]] = {}  # by launcher prefix, since ranks' blocks interleave
-    gpus_per_node: float | None = None
-
-    def close(block: dict[str, float] | None) -> None:
-        if block and (record := _record(block, log.job)):
-            log.add(record)
-
-    for line in log.lines(_WANTED):
-        prefix = re.findall(LAUNCHER_PREFIX, line)[0].strip()
-        if header := re.search(_HEADER, line):
-            close(open_blocks.pop(prefix, None))
-            if "Eval" not in header[0]:
-                open_blocks[prefix] = {"time/batch": int(header[1]) - 1, "line": log.line_number}
-        elif figure := _FIGURE.search(line):
-            if (value := to_number(figure[2])) is not None:
-                open_blocks.setdefault(prefix, {})[figure[1]] = value
-        elif "Train " not in line:
-            while open_blocks:
-                close(open_blocks.popitem()[1])
-            gpus_per_node = find_number("num_gpus_per_node:", line) or gpus_per_node
-            if (nodes := find_number("num_nodes:", line)) and gpus_per_node:
-                log.state(gpus=nodes * gpus_per_node, gpus_per_node=gpus_per_node)
-            stated = {fact: find_number(rf"\b{setting}:", line) for setting, fact in _SETTINGS.items()}
-            worded = next((facts for words, facts in _WORDS.items() if words in line.lower()), {})
-            params, active = find_number(r"\bn_params[=:]", line), find_number(r"\bn_active_params[=:]", line)
-            log.state(**stated, **worded, params=params, active_params=active)
-    for block in open_blocks.values():
-        close(block)
+def read(file: File, options: Options) -> list[Attempt]:
+    blocks, said = picked(file, rf"{_HEADER}|Train (time/batch|throughput/|memory/)", _SETTINGS)
+    said = said.filter(~pl.col("text").str.contains("Train "))  # the micro-batch is also printed with every batch
+    table = split(_one_line_a_batch(blocks), _FIGURES)
+    table = table.rows(table["batches"] > 0)
+    columns = {metric.name: table[kind] * 1e9 for kind, metric in MEMORY.items()}
+    columns |= {TIME: 1 / table["batches"], "logged_tflops_per_gpu": table["flops"] / 1e12}
+    columns[STEP] = np.where(np.isnan(table["done"]), table["header"], table["done"] + 1)
+    return timed(file, [_attempt(start) for start in starts_of(table.adding(columns), said, _START_UP)], _NO_TIMES)
 
 
-def _record(block: dict[str, float], start: Start) -> Record | None:
-    batches = block.get("throughput/batches_per_sec")
-    if not batches or "time/batch" not in block:
-        return None
-    record = Record(int(block["time/batch"]) + 1, line=int(block.get("line", 0)))
-    record.put("iteration_time", 1 / batches)
-    record.put("tokens_per_s", block.get("throughput/tokens_per_sec"))
-    record.put("tokens_per_s_per_gpu", block.get("throughput/device/tokens_per_sec"))
-    record.put("samples_per_s", block.get("throughput/samples_per_sec"))
-    record.put("logged_tflops_per_gpu", block.get("throughput/device/flops_per_sec", 0) / 1e12)
-    record.put("logged_mfu", block.get("throughput/device/mfu"))
-    for kind, metric in MEMORY.items():  # MemoryMonitor's, in 10^9 bytes
-        record.put(metric.name, block.get(f"memory/{kind}_mem", block.get(f"memory/current_{kind}_mem", 0)) * 1e9)
-    if not start.notes:
+def _one_line_a_batch(lines: pl.DataFrame) -> pl.DataFrame:
+    """Each figure has a line under its batch's header, and the blocks of several ranks interleave."""
+    text = pl.col("text")
+    prefix = text.str.extract(LAUNCHER_PREFIX, 0).str.strip_chars().alias("prefix")
+    block = text.str.contains(_HEADER).cum_sum().over(prefix).alias("block")
+    return lines.group_by(prefix, block, maintain_order=True).agg(pl.first("line"), text.str.join(" | "))
+
+
+def _attempt(start: Start) -> Attempt:
+    nodes, gpus_per_node = start.number("num_nodes:#"), start.number("num_gpus_per_node:#")
+    if nodes and gpus_per_node:
+        start.state(gpus=nodes * gpus_per_node, gpus_per_node=gpus_per_node)
+    sharding = start.word(r"(?i)sharding_strategy: (\w+)") or ""
+    recomputes = start.word(r"(?i) activation_checkpointing: (\w+)") or ""
+    start.state(
+        **{fact: start.number(rf"\b{setting}[:=]#") for fact, setting in _FACTS.items()},
+        precision=start.word("(?i)amp_(fp8)") and "fp8",
+        zero={"full_shard": 3, "shard_grad_op": 2}.get(sharding.lower()),
+        recompute={"true": "full", "false": "none"}.get(recomputes.lower()),
+    )
+    for batches in start.steps["batches"][:1]:
         start.notes.append(Note("Composer logs rolling means, so one slow batch shows in several records."))
         if batches < 0.01:
             doubt = f"{0.00005 / batches:.1%}"
             start.notes.append(Note(f"batches_per_sec has four decimals, so the time is uncertain by {doubt}."))
-    return record
+    return start.attempt()
 
 
-READER = framework_reader(
-    "composer",
-    sniff,
-    parse,
-    advice="add Composer's Profiler with torch_prof_folder set, which writes a trace for each rank",
-    no_times="is a Composer log without throughput. Add the SpeedMonitor callback, and let its window fill.",
-)
+ADVICE = "add Composer's Profiler with torch_prof_folder set, which writes a trace for each rank"
+READER = log_reader("composer", sniff, read, ADVICE)

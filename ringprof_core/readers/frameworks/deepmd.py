@@ -2,78 +2,58 @@
 
 import re
 from collections import Counter
-from itertools import pairwise
+
+import numpy as np
 
 from ringprof_core.model.metrics import Metric
 from ringprof_core.model.run import Note
-from ringprof_core.readers.frameworks.log import Log, Start, find_number, framework_reader
+from ringprof_core.readers.attempts import TIME, Attempt
+from ringprof_core.readers.base import Options
+from ringprof_core.readers.extracts import picked
+from ringprof_core.readers.frameworks.log import Start, split, starts_of, timed
+from ringprof_core.readers.log_runs import log_reader
 from ringprof_core.readers.naming import gpus_in_name
+from ringprof_core.readers.steps.table import COVERS, RANK, STEP
+from ringprof_core.sources import File
 
-_BATCH = re.compile(r"[Bb]atch\s+(\d{1,12}):? (?:training time|total wall time)")
-_SUMMARY = re.compile(r"(?i)(computing device|device name|backend|count of visible gpu|visible gpu count):\s*(.+)")
-_WANTED = (
-    r"(?i)batch\s+\d+:? (training|total wall) time|world size:|rank: \d+/\d|serial execution|computing device"
-    r"|device name|backend:|visible gpu|wall time: "
-)
+_BATCH = r"[Bb]atch\s+\d{1,12}:? (?:training time|total wall time)"
+_FIGURES = {STEP: "[Bb]atch#", RANK: "DEEPMD rank:#", "training": "training time#", "wall": "total wall time =?#"}
+_START_UP = r"(?i:world size:|computing device|device name|serial execution)|Rank: \d+/\d"
 _RUN_WALL_TIME = Metric("run_wall_time", "s", quantity="run_wall")
+_NO_TIMES = "is a DeePMD-kit log without batch times. Set time_training to true."
 
 
 def sniff(head: str) -> bool:
-    has_batches = ("training time" in head or "total wall time" in head) and _BATCH.search(head)  # `in` is far quicker
-    return bool(has_batches or re.search(r"DEEPMD (rank:\d+\s+)?(INFO|WARNING)", head))
+    has_batches = "training time" in head or "total wall time" in head  # `in` is far quicker
+    return bool((has_batches and re.search(_BATCH, head)) or re.search(r"DEEPMD (rank:\d+\s+)?(INFO|WARNING)", head))
 
 
-def parse(log: Log) -> None:
-    for line in log.lines(_WANTED):
-        if match := _BATCH.search(line):
-            _add_batch(log, int(match[1]), line)
-        elif "serial execution" in line.lower():
-            starting = log.starting
-            starting.settings["serial"] = "again" if "serial" in starting.settings else "once"
-        elif match := _SUMMARY.search(line):
-            _state_summary(log, match[1].lower(), match[2].strip())
-        elif seconds := find_number("wall time:", line):
-            log.job.settings["wall time"] = str(seconds)
-        else:
-            log.state(gpus=find_number(r"(?i:world size:)|Rank: \d+/", line))
-    for start in log.starts:
+def read(file: File, options: Options) -> list[Attempt]:
+    batches, said = picked(file, _BATCH, rf"{_START_UP}|(?i:backend:|visible gpu|wall time: )")
+    table = split(batches, _FIGURES)
+    starts = starts_of(table.rows((table["training"] > 0) | (table["wall"] > 0)), said, _START_UP)
+    for start in starts:
+        start.state(gpus=start.number(r"(?:(?i:world size:)|Rank: \d+/)#"))
+        start.state(gpu_model=start.word(r"(?i)device name:[ \t]*(.+)"))
+        if device := start.word(r"(?i)computing device:[ \t]*(.+)"):
+            start.state(topology="data_parallel")
+            start.notes += [Note("This job computed on a CPU.", file.name)] * device.lower().startswith("cpu")
         _per_batch(start)
-        _count_processes(start, log.file.name)
+        _count_processes(start, file.name)
         start.facts = start.facts.filling("DeePMD-kit's batch size is per GPU", scaling="weak")
-
-
-def _add_batch(log: Log, number: int, line: str) -> None:
-    record = log.record(number)
-    training, wall = find_number("training time", line), find_number("total wall time =?", line)
-    record.put("iteration_time", training or wall)
-    record.put("wall_time", training and wall)
-    if record.values:
-        log.add(record, "".join(re.findall(r"DEEPMD rank:\d+", line)))
-        if training:
-            log.job.settings["backend"] = "TensorFlow"  # no other prints a training time
-
-
-def _state_summary(log: Log, name: str, value: str) -> None:
-    log.starting.settings["visible" if "visible" in name else name] = value
-    if name == "device name":
-        log.state(gpu_model=value)
-    elif name == "computing device":
-        log.state(topology="data_parallel")  # marks a start of the job
-        if value.lower().startswith("cpu"):
-            log.starting.notes.append(Note("This job computed on a CPU.", log.file.name))
+    return timed(file, [start.attempt([_RUN_WALL_TIME]) for start in starts], _NO_TIMES)
 
 
 def _count_processes(start: Start, file: str) -> None:
     """The TensorFlow back end prints a world size whenever it has several processes, so its silence means one."""
-    settings = start.settings
     named = next(filter(None, map(gpus_in_name, reversed(file.split("/")))), 1)
-    is_silent = "computing device" in settings and settings.get("backend") == "TensorFlow" and not start.facts.gpus
-    if "serial" in settings:
+    is_tensorflow = start.steps.usual("training") or start.word("(?i)backend: *(TensorFlow)")
+    if serial := start.text.lower().count("serial execution"):
         start.facts = start.facts.stating("the log: it fell back to serial execution", gpus=1)
-        if settings["serial"] == "again" or named > 1 or (find_number("", settings.get("visible", "")) or 1) > 1:
+        if serial > 1 or named > 1 or (start.number("(?i:visible gpu(?: count)?):#") or 1) > 1:
             text = "Horovod is missing, so each process trained alone: more GPUs gave nothing. Install Horovod."
             start.notes.append(Note(text, file, warning=True))
-    elif is_silent and named > 1:
+    elif start.word("(?i)(computing device):") and is_tensorflow and not start.gpus and named > 1:
         start.facts = start.facts.stating("the log: it states no world size, so one process ran", gpus=1)
         text = (
             f"The name says {named} GPUs, but the log states no world size, so one process trained on one GPU. "
@@ -84,31 +64,23 @@ def _count_processes(start: Start, file: str) -> None:
 
 def _per_batch(start: Start) -> None:
     """A line's time covers the batches since the line before it, even if that line was lost."""
-    records = start.in_order()
-    numbers = [0, *(record.iteration for record in records)]
-    gaps = [after - before for before, after in pairwise(numbers)]
-    if not gaps:
+    steps = start.steps
+    if not len(gaps := np.diff(steps[STEP], prepend=0)):
         return
-    counts = Counter(gaps[1:] or gaps)
+    counts = Counter(gaps[1:].tolist() or gaps.tolist())
     usual = max(counts, key=lambda gap: (counts[gap], gap))
-    for position, (record, gap) in enumerate(zip(records, gaps, strict=True)):
-        if not gap or (gap > usual and position == 0):
-            start.notes.append(Note(f"Batch {record.iteration} was left out: how many batches it covers is unknown."))
-            record.values = {}
-        record.covers = min(gap, usual)
-        record.values = {key: value / record.covers for key, value in record.values.items()}
+    covers, is_whole = gaps.clip(max=usual), 0 < gaps.min() <= gaps.max() <= usual
+    if not 0 < gaps[0] <= usual:
+        start.notes.append(Note(f"Batch {steps[STEP][0]:.0f} was left out: how many batches it covers is unknown."))
+        covers[0] = np.nan
+    has_training = steps["training"] > 0
+    training, wall = np.where(has_training, steps["training"], steps["wall"]), steps["wall"] * has_training
+    start.put({COVERS: covers, TIME: training / covers, "wall_time": wall / covers})
     # The closing figure can be held against the lines only if they are all there, and of one start.
-    is_whole = all(record.values for record in records) and max(gaps) <= usual
-    if is_whole and "wall time" in start.settings:
-        records[-1].put(_RUN_WALL_TIME.name, float(start.settings["wall time"]))
+    if is_whole and (closing_s := start.number("wall time:#")):
+        start.put({_RUN_WALL_TIME.name: closing_s * (steps[STEP] == steps[STEP][-1])})
 
 
-READER = framework_reader(
-    "deepmd",
-    sniff,
-    parse,
-    # "profiling" would have every rank write the same timeline.json.
-    advice='set "enable_profiler": true under "training"; the PyTorch back end then writes a trace for each rank',
-    no_times="is a DeePMD-kit log without batch times. Set time_training to true.",
-    metrics=[_RUN_WALL_TIME],
-)
+# "profiling" would have every rank write the same timeline.json.
+ADVICE = 'set "enable_profiler": true under "training"; the PyTorch back end then writes a trace for each rank'
+READER = log_reader("deepmd", sniff, read, ADVICE, [_RUN_WALL_TIME])

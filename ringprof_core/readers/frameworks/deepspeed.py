@@ -1,91 +1,84 @@
 """DeepSpeed's own log: throughput lines, or its timers alone. `deepspeed_lines` adds the rest."""
 
 import re
-from statistics import median
+
+import numpy as np
+import polars as pl
 
 from ringprof_core.model.run import Note
-from ringprof_core.readers.attempts import Attempt
+from ringprof_core.readers.attempts import TIME, Attempt
 from ringprof_core.readers.base import Options
+from ringprof_core.readers.extracts import picked
 from ringprof_core.readers.frameworks.deepspeed_lines import timers_in
-from ringprof_core.readers.frameworks.log import Log, Record, Start, find_number
+from ringprof_core.readers.frameworks.log import Start, split, starts_of, timed
 from ringprof_core.readers.log_runs import log_reader
 from ringprof_core.readers.steps import logs, statements
+from ringprof_core.readers.steps.clock import rises
+from ringprof_core.readers.steps.table import COVERS, LINE, STEP, TOKENS, Table, median, turns
 from ringprof_core.sources import File
 
 # Before version 0.8 the line counts micro-steps within an epoch, as `0/50`.
-_THROUGHPUT = re.compile(
-    r"(?:global_step=(?P<step>\d{1,9})|(?<![\d=])(?P<epoch>\d{1,9})/(?P<micro>\d{1,9})), "
-    r"(?:RunningAvg)?SamplesPerSec=[\d.]+.*\d(?=GB|,|\s*$)"
-)
-_TIMERS = re.compile(r"time \(ms\) \| (fwd|forward_microstep|forward: [\d.]+ \| backward: [\d.]+ \| backward_)")
-_RUNNING = "running mean"  # held in a record until the log shows which of its two rates is sound
+_THROUGHPUT = r"(?:global_step=\d{1,9}|(?:^|[^\d=])\d{1,9}/\d{1,9}), (?:RunningAvg)?SamplesPerSec=[\d.]*\d(?:,|\s*$)"
+_FIGURES = {
+    STEP: r"(?:global_step=|\d/)#, (?:RunningAvg)?SamplesPerSec",
+    "epoch": r"#/\d+, (?:RunningAvg)?SamplesPerSec",
+    "current": "CurrSamplesPerSec=#",
+    "mean": " (?:RunningAvg)?SamplesPerSec=#",
+}
+_TIMERS = r"time \(ms\) \| (fwd|forward_microstep|forward: [\d.]+ \| backward: [\d.]+ \| backward_)"
 _UNTIMED_STEPS = 2  # the running mean begins after these
 _NO_TIMES = 'is a DeepSpeed log without times. Set "wall_clock_breakdown": true, or lower "steps_per_print".'
 
 
 def sniff(head: str) -> bool:
-    if "SamplesPerSec=" in head and _THROUGHPUT.search(head):
+    if "SamplesPerSec=" in head and re.search(_THROUGHPUT, head, re.MULTILINE):
         return True
-    return _TIMERS.search(head) is not None and not logs.has_own_times(head)
+    return re.search(_TIMERS, head) is not None and not logs.has_own_times(head)
 
 
 def read(file: File, options: Options) -> list[Attempt]:
     if options.columns.keys() & {"time", "interval", "clock", "iterations_per_s"}:
         return logs.read(file, options)
-    log, said, timed = Log(file), list[statements.Statement](), list[tuple[Record, bool]]()
-    epoch, before, last = None, 0, 0
-    for line in log.lines(rf"SamplesPerSec=|time \(ms\) \| f|{statements.WANTED}"):
-        if match := _THROUGHPUT.search(line):
-            if match["epoch"] != epoch:
-                before = last if epoch and int(match["epoch"] or 0) > int(epoch) else 0
-            epoch, last = match["epoch"], before + int(match["step"] or match["micro"])
-            record = log.record(last)
-            record.put("samples_per_s", find_number("CurrSamplesPerSec=", match[0]))
-            record.put(_RUNNING, find_number("(?<!Curr)SamplesPerSec=", match[0]))
-            log.add(record)
-        elif timers := timers_in(line):
-            record = log.record(0)
-            record.covers = 1
-            # `step` is the optimizer's timer, and `bwd` holds its inner part and the all-reduce.
-            parts = (timers.get(name, timers.get(f"{name}_microstep", 0)) for name in ("fwd", "bwd", "step"))
-            if re.search(r"\| step(_microstep)?: [\d.]*\d\s*$", line):  # else it is cut off
-                record.put("iteration_time", sum(parts))
-            timed.append((record, "fwd" in timers))
-        else:
-            said += statements.statements_in(line, log.line_number)
-    has_rates = bool(log.job.records)
-    if not has_rates:
-        _number_timers(log.job, timed)
-    ends = [max((record.line for record in start.records.values()), default=0.0) for start in log.starts]
-    for start, (facts, tokens) in zip(log.starts, statements.stated_by_attempt(said, ends), strict=True):
-        start.facts = facts if facts.origins else start.facts
-        for record in start.records.values():
-            record.tokens = tokens
-        if has_rates:
+    rates, timers, others = picked(file, _THROUGHPUT, _TIMERS, statements.WANTED)
+    table = _epochs_end_to_end(split(rates, _FIGURES))
+    starts = starts_of(table, others.clear(), "") if len(table) else [_from_timers(timers)]
+    said = [each for line, text in others.rows() for each in statements.statements_in(text, line)]
+    ends = [start.steps[LINE].max(initial=0) for start in starts]
+    for start, (facts, tokens) in zip(starts, statements.stated_by_attempt(said, ends), strict=True):
+        start.facts = facts
+        start.put({TOKENS: np.full(len(start.steps), tokens or np.nan)})
+        if len(table):
             _keep_sound_rate(start)
-            _add_times(start, "micro-step" if epoch else "step")
-    return log.timed([start.attempt() for start in log.starts], _NO_TIMES)
+            _add_times(start, "micro-step" if table["epoch"][-1] >= 0 else "step")
+    return timed(file, [start.attempt() for start in starts], _NO_TIMES)
+
+
+def _epochs_end_to_end(table: Table) -> Table:
+    """Until the epoch falls, which is a new start."""
+    turned, steps = rises(table["epoch"]), table[STEP].copy()
+    lengths = np.where(turned > 0, np.roll(steps, 1), 0)
+    for rows in turns(np.cumsum(turned < 0)):
+        steps[rows] += lengths[rows].cumsum()
+    return table.adding({STEP: steps})
 
 
 def _keep_sound_rate(start: Start) -> None:
     """Some versions divide one batch by the time of the whole interval, and early ones print only the running mean."""
-    records = start.in_order()
-    current, running = (median(record.get(name) or 0 for record in records) for name in ("samples_per_s", _RUNNING))
-    steps_before, elapsed_before = 0, 0.0
-    for record in records:
-        rate, mean, record.values = record.get("samples_per_s"), record.get(_RUNNING), {}
-        if current > running / 2:
-            record.covers = 1
-            record.put("samples_per_s", rate)
-        elif mean and (steps := record.iteration - _UNTIMED_STEPS) > 0 and (elapsed := steps / mean) > elapsed_before:
-            record.put("samples_per_s", (steps - steps_before) / (elapsed - elapsed_before))
-            steps_before, elapsed_before = steps, elapsed
+    steps = start.steps
+    if median(np.nan_to_num(steps["current"])) > median(np.nan_to_num(steps["mean"])) / 2:
+        start.put({"samples_per_s": steps["current"], COVERS: np.ones(len(steps))})
+        return
+    done = steps[STEP] - _UNTIMED_STEPS
+    elapsed = np.append(0, done / steps.positive("mean"))
+    rose = np.flatnonzero(elapsed[1:] > np.fmax.accumulate(elapsed)[:-1])
+    rates = np.full(len(steps), np.nan)
+    rates[rose] = np.diff(done[rose], prepend=0) / np.diff(elapsed[1:][rose], prepend=0)
+    start.put({"samples_per_s": rates})
 
 
 def _add_times(start: Start, step: str) -> None:
     if batch := start.facts.batch:
-        for record in start.records.values():
-            record.put("iteration_time", batch / rate if (rate := record.get("samples_per_s")) else None)
+        start.put({TIME: batch / start.steps.positive("samples_per_s")})
         text = f"A step's time is the batch of {batch:,} over DeepSpeed's samples a second, without loading data."
     else:
         start.time_by_clock()
@@ -93,12 +86,21 @@ def _add_times(start: Start, step: str) -> None:
     start.notes.append(Note(text))
 
 
-def _number_timers(job: Start, timed: list[tuple[Record, bool]]) -> None:
+def _from_timers(lines: pl.DataFrame) -> Start:
     """Without step numbers, each line of the optimizer's step is an iteration or, if there is none, each micro-step."""
-    whole = [record for record, is_whole in timed if is_whole]
-    job.number(record for record in whole or [record for record, _ in timed] if record.values)
-    what = "a step" if whole else "a micro-step, as the log has no line for a whole step"
-    job.notes.append(Note(f"An iteration is {what}. Its time is fwd + bwd + step, without loading data."))
+    whole = lines.filter(pl.col("text").str.contains(r"\| (fwd|forward): "))
+    is_complete = pl.col("text").str.contains(r"\| step(_microstep)?: [\d.]*\d\s*$")
+    lines = (whole if whole.height else lines).filter(is_complete)
+    # `step` is the optimizer's timer, and `bwd` holds its inner part and the all-reduce.
+    times = [
+        sum(timers.get(name, timers.get(f"{name}_microstep", 0)) for name in ("fwd", "bwd", "step"))
+        for timers in map(timers_in, lines["text"])
+    ]
+    table = split(lines, {}).adding({TIME: np.array(times, float), COVERS: np.ones(len(times))})
+    table = table.rows(table[TIME] > 0)
+    what = "a step" if whole.height else "a micro-step, as the log has no line for a whole step"
+    note = Note(f"An iteration is {what}. Its time is fwd + bwd + step, without loading data.")
+    return Start(table.adding({STEP: np.arange(1.0, len(table) + 1)}), "", notes=[note])
 
 
 ADVICE = (

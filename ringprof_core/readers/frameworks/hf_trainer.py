@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from ringprof_core.model.run import Note, Run
-from ringprof_core.readers.attempts import Attempt, NoSteps
+from ringprof_core.readers.attempts import TIME, Attempt, NoSteps
 from ringprof_core.readers.base import Options, Part
 from ringprof_core.readers.extracts import numbered_lines, rows_with, whole
 from ringprof_core.readers.log_runs import log_reader, log_runs
@@ -15,7 +15,7 @@ from ringprof_core.readers.naming import folder_of
 from ringprof_core.readers.steps.choices import Choices, choices_of
 from ringprof_core.readers.steps.clock import agree
 from ringprof_core.readers.steps.counting import Loop, in_order
-from ringprof_core.readers.steps.figures import TIME, Steps, attempts_of, steps_of
+from ringprof_core.readers.steps.figures import Steps, attempts_of, steps_of
 from ringprof_core.readers.steps.lines import Scan, scanned
 from ringprof_core.readers.steps.logs import steps_in
 from ringprof_core.readers.steps.statements import stated, stated_count
@@ -105,7 +105,7 @@ def _read_output(file: File, choices: Choices) -> tuple[list[Attempt], Scan]:
     closes, entries = list[tuple[int, str]](), list[pl.DataFrame]()
 
     def keep(batch: Lines) -> None:
-        closes.extend(numbered_lines(file, batch, rows_with(_CLOSES, batch.text), longest=4000))
+        closes.extend(numbered_lines(file, batch, rows_with(_CLOSES, batch.text)))
         rows = rows_with("""\\{['"]loss""", batch.text)
         entries.append(pl.DataFrame({"line": rows + batch.first, "text": batch.text[rows]}))
 

@@ -2,10 +2,9 @@
 
 import math
 import re
-from collections.abc import Mapping
 
 from ringprof_core.model.mesh import mesh_text
-from ringprof_core.readers.frameworks.log import Log, Start, find_number, to_number
+from ringprof_core.readers.frameworks.log import Start, find_number, to_number
 
 WANTED = r"using world size|parameters| \.{3,} |padded vocab|micro-?batches to constant"
 _FACTS = {
@@ -23,6 +22,7 @@ _FACTS = {
     "sequence_parallel": "sequence_parallel",
     "tp_comm_overlap": "overlap",
 }
+START_UP = rf"using world size|\b(?:{'|'.join(_FACTS)}) \.{{3,}} "
 _SIZES = {
     "data_parallel_size": r"data-parallel[ -]size:",
     "context_parallel_size": r"(?<!hierarchical )context-parallel size:",
@@ -30,69 +30,61 @@ _SIZES = {
     "tensor_model_parallel_size": r"(?:tensor-|and )model-parallel size:",
     "pipeline_model_parallel_size": r"pipeline-model-parallel size:",
 }
-_ARGUMENT = re.compile(r"(?:^|\s)(\w+) \.{3,} (\S+)")
-_SHARD = re.compile(r"number of parameters on \(tensor,[\w, ]* pipeline\) model parallel rank \(([\d, ]+)\): (\d+)")
-_TOTALS = {
-    "total": r"Total number of parameters in billions:|and total parameters",
-    "active": r"Total number of active parameters in billions:",
-}
+_SHARD = r"number of parameters on \(tensor,[\w, ]* pipeline\) model parallel rank \(([\d, ]+)\): (\d{1,18})"
 _SHARDING = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
 _OTHER_SCHEDULE = re.compile(
     r"(?i)(?:enable_|use_)?(?:zero_bubble|dualpipev?)(?:_v_schedule)? True|\w*schedul\w+ dualpipe\w*"
 )
-Settings = Mapping[str, str]
 
 
-def take(log: Log, line: str) -> None:
-    starting = log.starting
-    if gpus := find_number("using world size:", line):
-        sizes = {name: find_number(pattern, line) for name, pattern in _SIZES.items()}
-        starting.settings |= {name: str(size) for name, size in sizes.items() if size}
-        log.state(gpus=gpus, stages=sizes["pipeline_model_parallel_size"])
-    elif match := _ARGUMENT.search(line):
-        starting.settings.setdefault(match[1], match[2])
-        if match[1] in _FACTS:
-            log.state(**{_FACTS[match[1]]: match[2]})
-    elif "padded vocab" in line:
-        log.state(vocab=find_number("new size:", line))
-    elif count := find_number("batches to constant", line):
-        log.state(micro_batches=count)
-    elif match := _SHARD.search(line):
-        starting.settings[f"shard {match[1]}"] = match[2][:18]
-    elif "parameters" in line:  # printed after the first iteration
-        billions = {name: find_number(pattern, line) for name, pattern in _TOTALS.items()}
-        log.current.settings |= {f"{name} parameters": str(count * 1e9) for name, count in billions.items() if count}
+class Settings(dict[str, str]):
+    """The job's arguments, as it printed them."""
+
+    def number(self, name: str) -> float | None:
+        return to_number(self.get(name))
+
+    def size(self, axis: str) -> int:
+        return max(int(self.number(f"{axis}_parallel_size") or 1), 1)
 
 
-def conclude(job: Start) -> None:
-    """States the facts that take several lines."""
-    settings, experts = job.settings, find_number(r"^\[?", job.settings.get("num_experts", "")) or 1
-    job.state(
-        tied_embeddings=settings.get("untie_embeddings_and_output_weights") != "True" if job.facts.vocab else None,
-        precision="fp8" if settings.get("fp8", "None") != "None" else None,
-        experts=experts if experts > 1 else None,
-    )
-    counted = None if experts > 1 else _sum_of_shards(job)  # a rank holds only some of the experts
-    job.state(
-        params=counted or settings.get("total parameters"),
-        active_params=settings.get("active parameters") if experts > 1 else None,
-    )
-    grouped = settings.get("num_query_groups") if settings.get("group_query_attention") == "True" else None
+def state(job: Start) -> Settings:
+    settings = Settings(reversed(re.findall(r"(?m)(?:^|\s)(\w+) \.{3,} (\S+)", job.text)))  # the first stands
+    world = job.word("(using world size:.*)") or ""
+    settings |= {name: str(size) for name, words in _SIZES.items() if (size := find_number(f"{words}#", world))}
+    job.state(gpus=find_number("using world size:#", world), micro_batches=job.number("batches to constant#"))
+    job.state(**{fact: settings.get(name) for name, fact in _FACTS.items()})
+    job.state(vocab=job.number("padded vocab.*new size:#"))
+    _state_model(job, settings)
     granularity = settings.get("recompute_granularity", "").lower() or None
-    is_ungrouped = settings.get("group_query_attention") == "False"
     job.state(
-        ffn=(to_number(settings.get("moe_ffn_hidden_size")) if experts > 1 else None)
-        or settings.get("ffn_hidden_size"),
-        kv_heads=job.facts.heads if is_ungrouped else grouped or settings.get("num_key_value_heads"),
+        precision="fp8" if settings.get("fp8", "None") != "None" else None,
         recompute="full" if settings.get("checkpoint_activations") == "True" else granularity,
         zero=_zero(settings),
         flash=_flash(settings),
     )
-    _state_schedule(job)
+    _state_schedule(job, settings)
     if axes := _axes(settings, job.facts.gpus):
         job.state(mesh=mesh_text(axis for axis in axes if axis[1] > 1))
         if job.facts.batch and job.facts.micro_batch:
             job.state(micro_batches=job.facts.batch / (job.facts.micro_batch * dict(axes)["dp"]))
+    return settings
+
+
+def _state_model(job: Start, settings: Settings) -> None:
+    if job.facts.vocab:
+        job.state(tied_embeddings=settings.get("untie_embeddings_and_output_weights") != "True")
+    if (experts := find_number(r"^\[?#", settings.get("num_experts", "")) or 1) > 1:
+        active = job.number("Total number of active parameters in billions:#")
+        job.state(experts=experts, active_params=active and active * 1e9, ffn=settings.get("moe_ffn_hidden_size"))
+    else:  # a rank holds only some of the experts
+        job.state(params=_sum_of_shards(job, settings))
+    total = job.number("(?:Total number of parameters in billions:|and total parameters)#")
+    by_attention = {"True": settings.get("num_query_groups"), "False": job.facts.heads}
+    job.state(
+        params=total and total * 1e9,
+        ffn=settings.get("ffn_hidden_size"),
+        kv_heads=by_attention.get(settings.get("group_query_attention", "")) or settings.get("num_key_value_heads"),
+    )
 
 
 def _flash(settings: Settings) -> bool | None:
@@ -114,13 +106,12 @@ def _zero(settings: Settings) -> int | None:
     return None if "zero_stage" in settings or shards is None else int(shards == "True")
 
 
-def _state_schedule(job: Start) -> None:
+def _state_schedule(job: Start, settings: Settings) -> None:
     """A pipeline runs 1F1B unless its ranks hold several chunks, or a fork's flag says otherwise."""
-    settings, stages = job.settings, job.facts.stages or 1
-    if stages == 1:
+    if (stages := job.facts.stages or 1) == 1:
         return
-    chunks = to_number(settings.get("virtual_pipeline_model_parallel_size"))
-    if not chunks and (layers := to_number(settings.get("num_layers_per_virtual_pipeline_stage"))):
+    chunks = settings.number("virtual_pipeline_model_parallel_size")
+    if not chunks and (layers := settings.number("num_layers_per_virtual_pipeline_stage")):
         chunks = job.facts.layers and job.facts.layers / stages / layers
     elif settings.get("virtual_pipeline_model_parallel_size") == "None":
         chunks = 1
@@ -130,38 +121,34 @@ def _state_schedule(job: Start) -> None:
     job.state(chunks=chunks, schedule=(chunks and ("interleaved" if chunks > 1 else "1f1b")) or None)
 
 
-def _size(settings: Settings, name: str) -> int:
-    return max(int(to_number(settings.get(f"{name}_parallel_size")) or 1), 1)
-
-
 def _axes(settings: Settings, gpus: int | None) -> list[tuple[str, int]] | None:
     """Innermost first: TP, CP, DP and PP, unless --use-tp-pp-dp-mapping swaps the last two."""
     if not gpus or not settings.keys() & _SIZES.keys():
         return None
-    tensor, stages = _size(settings, "tensor_model"), _size(settings, "pipeline_model")
-    context, sequence = _size(settings, "context"), _size(settings, "ds_sequence")
+    tensor, stages = settings.size("tensor_model"), settings.size("pipeline_model")
+    context, sequence = settings.size("context"), settings.size("ds_sequence")
     if settings.get("cp_comm_type") in ("a2a", "['a2a']"):
         context, sequence = 1, sequence * context
     data, left_over = divmod(gpus, tensor * context * sequence * stages)
-    if left_over or (to_number(settings.get("data_parallel_size")) or data) != data:
+    if left_over or (settings.number("data_parallel_size") or data) != data:
         return None
     outer = [("dp", data), ("pp", stages)]
     if settings.get("use_tp_pp_dp_mapping") == "True":
         outer.reverse()
     axes = [("tp", tensor), ("ulysses", sequence), ("ring", context), *outer]
-    experts = ("ep", _size(settings, "expert_model"))
+    experts = ("ep", settings.size("expert_model"))
     # Since experts have a tensor size of their own, their groups follow it directly. Before, they followed CP.
     if "expert_tensor_parallel_size" not in settings:
         axes.insert(3, experts)
-    elif (expert_tensor := to_number(settings["expert_tensor_parallel_size"]) or tensor) in (1, tensor):
+    elif (expert_tensor := settings.number("expert_tensor_parallel_size") or tensor) in (1, tensor):
         axes.insert(1 if expert_tensor == tensor else 0, experts)
     return axes
 
 
-def _sum_of_shards(job: Start) -> float | None:
+def _sum_of_shards(job: Start, settings: Settings) -> float | None:
     """Each model-parallel rank prints its own count, so all of them must be in the log."""
-    shards = {name: int(count) for name, count in job.settings.items() if name.startswith("shard ")}
-    tensor, stages = _size(job.settings, "tensor_model"), _size(job.settings, "pipeline_model")
+    shards = {place: int(count) for place, count in re.findall(_SHARD, job.text)}
+    tensor, stages = settings.size("tensor_model"), settings.size("pipeline_model")
     between = {tuple(name.split(",")[1:-1]) for name in shards}  # the newest lines have a third index
     if not shards or len(shards) != math.prod((tensor, stages, len(between))):
         return None

@@ -17,6 +17,7 @@ from ringprof_core.sources import File
 from ringprof_core.sources.file import Lines
 from ringprof_core.text.units import to_base
 
+ITERATION = "elapsed time per iteration"  # in a line that ends a block
 _NAME = r"[a-z][a-z0-9/_-]*"
 WANTED = rf"across ranks \(ms\)|time \(ms\) \||{_NAME}:\s*$|{_NAME} \.*: |MxRtt/Rnk"
 _HEADING = re.compile(rf"(?:^|[\s:])({_NAME}):\s*$")
@@ -118,11 +119,11 @@ class TimerLines:
         self._by_rank.append(ranks.select(line, "rank", pl.col("ms") / 1000).cast(pl.Float64))
         return others["index"].to_numpy()[rows_with(wanted, others["text"])]
 
-    def end_block(self, number: int) -> None:
-        self._in_block, self._headings[number] = False, None
-
-    def take(self, line: str, number: int) -> bool:
+    def take(self, number: int, line: str) -> bool:
         """Whether the line was a timer's."""
+        if ITERATION in line:
+            self._in_block, self._headings[number] = False, None
+            return False
         if self._in_block and (match := _HEADING.search(line)):
             self._headings[number] = None if _ONE_OFF.search(match[1]) else match[1]
         elif "across ranks (ms)" in line:

@@ -3,98 +3,97 @@
 import math
 import re
 
+import numpy as np
+import polars as pl
+
 from ringprof_core.model.mesh import mesh_text
 from ringprof_core.model.run import Note
-from ringprof_core.readers.attempts import MEMORY
-from ringprof_core.readers.frameworks.log import Log, Start, find_number, framework_reader
+from ringprof_core.readers.attempts import MEMORY, TIME, Attempt, Figures
+from ringprof_core.readers.base import Options
+from ringprof_core.readers.extracts import picked
+from ringprof_core.readers.frameworks.log import Start, split, starts_of, timed
+from ringprof_core.readers.log_runs import log_reader
+from ringprof_core.readers.steps.table import RANK, STEP, TOKENS
+from ringprof_core.sources import File
 
-_STEP = re.compile(r"step:(?<!validate step:)\s*(\d{1,12})\s+loss:.*\b[tw]ps:\s*[\d,.]*\d\s")
-_SPEAKER = re.compile(r"\[rank-?(\d{1,6})(/\d)?")
-_SHAPE = {"dim": "hidden", "n_layers": "layers", "vocab_size": "vocab", "n_heads": "heads", "n_kv_heads": "kv_heads"}
+_STEP = r"step:\s*\d{1,12}\s+loss:.*\b[tw]ps:\s*[\d,.]*\d\s"
+_RATE = "tokens_per_s_per_gpu"
+_FIGURES = {
+    STEP: r"step:#\s+loss:",
+    RANK: r"\[rank-?#",
+    "global rank": r"\[rank-?#/\d",  # torchrun's prefix, which has no world size, is the rank on its node
+    _RATE: r"\b[tw]ps:#",
+    "logged_tflops_per_gpu": "tflops:#",
+    "percent": "mfu:#",
+    "GiB": "memory:#",
+}
+_SHAPE = {"hidden": "dim", "layers": "n_layers", "vocab": "vocab_size", "heads": "n_heads", "kv_heads": "n_kv_heads"}
 _SHAPE |= {"head_dim": "head_dim"}
 _SCHEDULES = {"1f1b": "1f1b", "gpipe": "gpipe", "interleaved1f1b": "interleaved"}
-_FP8 = r"(?i)(float8|mxfp8).* (active|enabled)|active with recipe mxfp8|(Swapped|layers) to (Float8|MX)"
-_WANTED = (
-    r"step:.*[tw]ps:|device mesh|batch size|tokens per train step|Peak FLOPS|capacity:|total parameters|dim|"
-    r"Total parameter count|n_layers|vocab_size|weight_tying|tie_word|microbatches and|(?i:float8|mxfp8)|MXLinear|"
-    r"heads|Applied "
+_FP8 = r"(?i)((?:float8|mxfp8).* (?:active|enabled)|active with recipe mxfp8|(?:Swapped|layers) to (?:Float8|MX))"
+_START_UP = "Starting job:|device mesh|capacity:|global batch size|tokens per train step"
+_SETTINGS = (
+    rf"{_START_UP}|batch size|Peak FLOPS|total parameters|dim|Total parameter count|n_layers|vocab_size|"
+    r"weight_tying|tie_word|microbatches and|(?i:float8|mxfp8)|MXLinear|heads|Applied "
 )
+_NO_TIMES = "is a torchtitan log without step lines. Lower --metrics.log_freq."
 
 
 def sniff(head: str) -> bool:
-    return _STEP.search(head) is not None or "[titan]" in head
+    return re.search(f"(?<!validate ){_STEP}", head) is not None or "[titan]" in head
 
 
-def parse(log: Log) -> None:
-    tokens: float | None = None
-    for line in log.lines(_WANTED):
-        if match := _STEP.search(line):
-            record = log.record(int(match[1]))
-            record.tokens = tokens
-            record.put("tokens_per_s_per_gpu", find_number(r"\b[tw]ps:", line))
-            record.put("logged_tflops_per_gpu", find_number("tflops:", line))
-            record.put("logged_mfu", (find_number("mfu:", line) or 0) / 100)
-            if record.values:
-                speaker = _SPEAKER.search(line, 0, match.start())
-                reserved = (find_number("memory:", line) or 0) * 2**30
-                record.put(MEMORY["peak_reserved"].name, reserved, _global_rank(speaker, log.current))
-                log.add(record, speaker[1] if speaker else "")
-        elif "batch size" in line or "tokens per train step" in line:
-            tokens = _state_batch(log, line) or tokens
-        else:
-            _state(log, line)
-    for start in log.starts:
-        _add_times(start)
+def read(file: File, options: Options) -> list[Attempt]:
+    steps, said = picked(file, _STEP, _SETTINGS)
+    table = split(steps.filter(~pl.col("text").str.contains("validate step:")), _FIGURES)
+    starts = starts_of(table.rows(table[_RATE] > 0), said, _START_UP)
+    return timed(file, [_attempt(start) for start in starts], _NO_TIMES)
 
 
-def _global_rank(speaker: re.Match[str] | None, job: Start) -> int | None:
-    """torchrun's prefix is the rank on its node. One with a world size, as in `[rank-9/16]`, is global."""
-    is_one_node = (job.facts.gpus or math.inf) <= job.facts.gpus_per_node
-    return int(speaker[1]) if speaker and (speaker[2] or is_one_node) else None
+def _attempt(start: Start) -> Attempt:
+    _state_mesh(start)
+    _state_set_up(start)
+    steps, printed, facts = start.steps, start.printed, start.facts
+    tokens = start.number("# tokens per train step") or (facts.batch or 0) * (facts.seq_len or 0) or np.nan
+    start.put({TOKENS: np.full(len(steps), tokens), "logged_mfu": steps["percent"] / 100})
+    if start.gpus and tokens > 0:
+        start.put({TIME: tokens / (steps[_RATE] * start.gpus)})
+    else:
+        start.notes.append(Note("The log lacks the mesh or the batch size, so times come from its timestamps."))
+        start.time_by_clock()
+    ranks = printed[RANK if (start.gpus or math.inf) <= facts.gpus_per_node else "global rank"]
+    return start.attempt(more=[Figures(MEMORY["peak_reserved"].name, printed[STEP], ranks, printed["GiB"] * 2**30)])
 
 
-def _state_batch(log: Log, line: str) -> float | None:
-    """Returns the tokens a step."""
-    batch = find_number("global batch size", line)
-    length = find_number("sequence length|maximum context length", line)
-    has_stages = (log.starting.facts.stages or 1) > 1  # which split the local batch further
-    log.state(batch=batch, seq_len=length, micro_batch=None if has_stages else find_number("local batch size", line))
-    if per_step := re.search(r"(\d[\d,]{0,18}) tokens per train step", line):
-        return float(per_step[1].replace(",", ""))
-    return batch * length if batch and length else None
+def _state_set_up(start: Start) -> None:
+    stages, peak = start.facts.stages or 1, start.number("Peak FLOPS used for computing MFU:#")
+    schedule, all_chunks = start.word(r"(\w+) with \d+ microbatches and"), start.number(r"\d microbatches and#")
+    sharding = start.word(r"Applied (?:\w+ ){0,2}([FH]SDP|DDP)")
+    start.state(
+        batch=start.number("global batch size#"),
+        seq_len=start.number("(?:sequence length|maximum context length)#"),
+        micro_batch=None if stages > 1 else start.number("local batch size#"),  # stages split it further
+        logged_peak_tflops=peak and peak / 1e12,
+        gpu_model=start.word("capacity: (.+) with"),
+        gpu_memory=start.number("capacity: .+ with#"),
+        params=start.number("size:# total parameters"),
+        active_params=start.number("parameter count.*sparse#") and start.number("parameter count.*active#"),
+        schedule=schedule and _SCHEDULES.get(schedule.lower(), "other"),
+        micro_batches=start.number("with# microbatches and"),
+        chunks=all_chunks and start.facts.stages and all_chunks / stages,
+        recompute=start.word("Applied (selective|full) activation checkpointing"),
+        zero=sharding and (0 if sharding == "DDP" else 3),
+        precision=start.word(_FP8) and "fp8",
+        tied_embeddings=start.word(r'(?:weight_tying|tie_word_embeddings)"?[=:][ \t]*(\w+)'),
+        **{fact: start.number(rf'\b{name}"?[=:]#') for fact, name in _SHAPE.items()},
+    )
 
 
-def _state(log: Log, line: str) -> None:
-    if "device mesh" in line:
-        _state_mesh(log, line)
-    elif peak := find_number("Peak FLOPS used for computing MFU:", line):
-        log.state(logged_peak_tflops=peak / 1e12)
-    elif match := re.search(r"capacity: (.+) with", line):
-        log.state(gpu_model=match[1], gpu_memory=find_number(" with", line))
-    elif match := re.search(r"size: ([\d,]+) total parameters", line):
-        log.state(params=match[1])
-    elif "Total parameter count" in line:
-        log.state(active_params=find_number("active", line) if find_number("sparse", line) else None)
-    elif match := re.search(r"(\w+) with (\d+) microbatches and (\d{1,6})?", line):
-        stages = log.starting.facts.stages
-        chunks = int(match[3]) / stages if match[3] and stages else None
-        log.state(schedule=_SCHEDULES.get(match[1].lower(), "other"), micro_batches=match[2], chunks=chunks)
-    elif match := re.search(r"Applied (selective|full) activation checkpointing", line):
-        log.state(recompute=match[1])
-    elif match := re.search(r"Applied (?:\w+ ){0,2}([FH]SDP|DDP)", line):
-        log.state(zero=0 if match[1] == "DDP" else 3)
-    elif re.search(_FP8, line):
-        log.state(precision="fp8")
-    elif not log.job.records or log.starting.facts.origins:  # these words are too common to mark a restart
-        tied = re.search(r'(?:weight_tying|tie_word_embeddings)"?[=:]\s*(\w+)', line)
-        shape = {fact: find_number(rf'\b{name}"?[=:]', line) for name, fact in _SHAPE.items()}
-        log.state(**shape, tied_embeddings=tied and tied[1])
-
-
-def _state_mesh(log: Log, line: str) -> None:
+def _state_mesh(start: Start) -> None:
     """Ranks go to TP first, then to CP, DP and PP. Experts reuse those GPUs, from the innermost on."""
+    line = start.word(r"device mesh(.*(?:\w=|\[)\d.*)") or ""
     pairs = re.findall(r"(\w+)=(\d{1,7})", line)
-    if old := re.search(r"mesh with \[(.*)\], \[([\d, ]*)\]", line):
+    if old := re.search(r"with \[(.*)\], \[([\d, ]*)\]", line):
         pairs = list(zip(re.findall(r"\w+", old[1]), re.findall(r"\d{1,7}", old[2]), strict=False))
     sizes = {name: int(size) for name, size in pairs}
     experts, expert_tensor = sizes.pop("ep", 1), sizes.pop("etp", 1)
@@ -106,23 +105,8 @@ def _state_mesh(log: Log, line: str) -> None:
     is_understood = math.prod(size for _, size in axes) == gpus
     axes.insert(0 if expert_tensor == 1 else 1, ("ep", experts))
     mesh = mesh_text(axis for axis in axes if axis[1] > 1) if is_understood else None
-    log.state(gpus=gpus, stages=sizes.get("pp"), mesh=mesh)
+    start.state(gpus=gpus, stages=sizes.get("pp"), mesh=mesh)
 
 
-def _add_times(start: Start) -> None:
-    gpus, records = start.facts.gpus, start.in_order()
-    for record in records:
-        if gpus and record.tokens and (rate := record.get("tokens_per_s_per_gpu")):
-            record.put("iteration_time", record.tokens / (rate * gpus))
-    if not any(record.get("iteration_time") for record in records):
-        start.notes.append(Note("The log lacks the mesh or the batch size, so times come from its timestamps."))
-        start.time_by_clock()
-
-
-READER = framework_reader(
-    "torchtitan",
-    sniff,
-    parse,
-    advice="run torchtitan with --profiler.enable_profiling, which writes a trace for each rank",
-    no_times="is a torchtitan log without step lines. Lower --metrics.log_freq.",
-)
+ADVICE = "run torchtitan with --profiler.enable_profiling, which writes a trace for each rank"
+READER = log_reader("torchtitan", sniff, read, ADVICE)

@@ -13,7 +13,7 @@ from ringprof_core.model.metrics import Metric
 from ringprof_core.model.run import Note, Run
 from ringprof_core.readers.attempts import figures_of, samples_of
 from ringprof_core.readers.base import Options, Part, Reader, make_run
-from ringprof_core.readers.frameworks.log import Log
+from ringprof_core.readers.extracts import picked
 from ringprof_core.readers.naming import run_name
 from ringprof_core.sources import File
 
@@ -72,8 +72,7 @@ def sniff(head: str) -> bool:
 
 def read(file: File, options: Options) -> list[Test]:
     tests, begun, layout = [Test()], "", _ROW
-    log = Log(file)
-    for tagged in log.lines(_WANTED):
+    for number, tagged in picked(file, _WANTED)[0].rows():
         # A row is written in three pieces, so a launcher's tags and NCCL's debug lines fall between them.
         line = _MPI_TAG.sub(" ", tagged)
         row = layout.search(line) or (layout.search(f"{begun} {line}") if begun else None)
@@ -84,7 +83,7 @@ def read(file: File, options: Options) -> list[Test]:
             tests[-1].rows.append(_row(row))
             if any(wrong and wrong.isdecimal() and wrong.strip("0") for wrong in (row[7], row[11])):
                 text = "nccl-tests found wrong values in this result."
-                file.notes.append(Note(text, file.name, log.line_number, warning=True))
+                file.notes.append(Note(text, file.name, number, warning=True))
             continue
         program, rank = _PROGRAM.search(line), _RANK.search(line)
         if "concluded" in line or not (program or rank or "nThread" in line or _HEADER.search(line)):

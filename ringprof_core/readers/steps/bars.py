@@ -3,9 +3,10 @@
 import numpy as np
 
 from ringprof_core.model.run import Note
+from ringprof_core.readers.attempts import TIME
 from ringprof_core.readers.steps.clock import AGREEMENT, LEAST_TICKS, Column, coarse_tick, rises, step_times
 from ringprof_core.readers.steps.counting import numbered
-from ringprof_core.readers.steps.figures import COARSE_CLOCK, TIME, Steps
+from ringprof_core.readers.steps.figures import COARSE_CLOCK, Steps
 from ringprof_core.readers.steps.table import (
     ATTEMPT,
     COVERS,

@@ -224,6 +224,12 @@ def numbered(table: Table, counter: str, wraps: bool, length: float) -> Table:
     return stacked([own if own[STEP][-1] < 2**31 else own.rows(own[STEP] < 2**31) for own in stretches])
 
 
+def restart_lines(table: Table, counter: str) -> Column:
+    """Those of one process at which its count starts again, in a log that counts no epochs."""
+    kept, _, restarts = _falls(table, counter, wraps=False)
+    return table[LINE][[kept[at] for at in restarts]]
+
+
 def _falls(table: Table, counter: str, wraps: bool) -> tuple[list[int] | range, list[int], list[int]]:
     """The rows that are no copies. Then, among those, the ones that begin an epoch, and a new start of the job."""
     changes = np.diff(table[counter])

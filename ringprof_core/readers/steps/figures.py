@@ -9,7 +9,7 @@ import numpy as np
 from ringprof_core.model.facts import Facts
 from ringprof_core.model.metrics import Metric
 from ringprof_core.model.run import Note
-from ringprof_core.readers.attempts import MEMORY, MEMORY_METRICS, Attempt, Figures
+from ringprof_core.readers.attempts import MEMORY, MEMORY_METRICS, TIME, Attempt, Figures
 from ringprof_core.readers.steps.clock import Column, agree, rises
 from ringprof_core.readers.steps.counting import ROW_COUNT, Loop
 from ringprof_core.readers.steps.statements import Statement, stated_by_attempt
@@ -31,7 +31,6 @@ from ringprof_core.readers.steps.timing import Timing, cold_starts, tick_of, tim
 from ringprof_core.readers.steps.vocabulary import PARTS, RATES, TIMES, phase_of, words_of
 from ringprof_core.text.units import count
 
-TIME = "iteration_time"
 RATE_METRICS = [metric for metric, _ in RATES.values()]
 COARSE_CLOCK = Note("The clock is too coarse for single steps, so neighbours share their mean. A long stall shows.")
 _WHOLE_EPOCHS = Note("This log times epochs, not steps, so each iteration here is a whole epoch.", warning=True)

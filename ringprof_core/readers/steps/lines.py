@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from ringprof_core.readers.extracts import LONGEST_LINE
 from ringprof_core.readers.steps import statements
 from ringprof_core.readers.steps.alike import Alike, alike_lines
 from ringprof_core.readers.steps.choices import Choices
@@ -25,7 +26,6 @@ from ringprof_core.sources.threads import read_ahead
 
 LABEL = "line label"  # the name of the number in a launcher's prefix
 BARE_NUMBERS = r"^[\s(\[]*(?:-?[0-9][0-9.e+-]*\)?[\s,;|]+){1,8}[0-9][0-9.e+-]*[\s)\]]*$"
-_LONGEST_LINE = 4000  # what follows is a dump of some object
 _REACH = 16  # a line for each of several losses may come between a step's line and its time
 _MOST_KINDS = 50
 _MOST_STATEMENTS = 200  # of one shape in a batch of lines; more are part of a step line
@@ -124,14 +124,14 @@ def scanned(file: File, choices: Choices) -> Scan:
 def _batches(file: File) -> Iterator[tuple[pl.Series, int]]:
     rewriter = Rewriter(with_columns=True)
     for batch in file.lines():
-        texts = batch.text.str.slice(0, _LONGEST_LINE)
+        texts = batch.text.str.slice(0, LONGEST_LINE)
         texts = texts.str.replace(r"[0-9.]+ ?m$", "") if file.ends_mid_line else texts  # `202ms` was cut off
         yield rewriter.rewritten(texts), batch.first
 
 
 def scanned_head(head: str, with_columns: bool = False, most: int = 400) -> Scan:
     """Enough of a file's start to tell whether it is a step log: three stretches of the lines that may matter."""
-    lines = Rewriter(with_columns).rewritten(pl.Series(head.split("\n")).str.slice(0, _LONGEST_LINE))
+    lines = Rewriter(with_columns).rewritten(pl.Series(head.split("\n")).str.slice(0, LONGEST_LINE))
     if len(lines) > 3 * most and len(lines := lines.filter(lines.str.contains(_WANTED))) > 3 * most:
         lines = pl.concat(lines.slice(at, most) for at in (0, (len(lines) - most) // 2, -most))
     (scan := Scan()).take(lines, 1, Choices({}, None), lambda _: None)

@@ -9,11 +9,12 @@ import polars as pl
 
 from ringprof_core.model.metrics import Metric
 from ringprof_core.model.run import Note
+from ringprof_core.readers.attempts import TIME
 from ringprof_core.readers.roles import infer_metrics
 from ringprof_core.readers.steps import vocabulary
 from ringprof_core.readers.steps.choices import Unclear, choices_of
 from ringprof_core.readers.steps.counting import Loop
-from ringprof_core.readers.steps.figures import TIME, rates_in, timing_notes
+from ringprof_core.readers.steps.figures import rates_in, timing_notes
 from ringprof_core.readers.steps.table import LAP, LINE, STAMP, STEP, Key, Table, known, median
 from ringprof_core.readers.steps.timing import LONGEST_BARE_STEP, Timing, by_another_timer, is_running_total, step_time
 from ringprof_core.readers.steps.vocabulary import PARTS, PLAIN_TIMES, RATES, TIMES
