@@ -7,12 +7,11 @@ from itertools import cycle
 import plotly.graph_objects as go
 import polars as pl
 
-from ringprof_core.analysis.jobs.bus import KIND
+from ringprof_core.analysis.jobs.bus import KIND, kind_name
 from ringprof_core.analysis.measure.collectives import (
     bandwidth_by_size,
     collectives,
     collectives_by_rank,
-    kind_name,
     routes,
 )
 from ringprof_core.analysis.views.collectives import slowest_route

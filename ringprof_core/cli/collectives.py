@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from ringprof_core.analysis.jobs.bus import KIND
-from ringprof_core.analysis.measure.collectives import collective_records, collectives, kind_name
+from ringprof_core.analysis.jobs.bus import KIND, kind_name
+from ringprof_core.analysis.measure.collectives import collective_records, collectives
 from ringprof_core.analysis.views.collectives import benchmark_lines, collective_rows, slowest_route, what_is_missing
 from ringprof_core.cli.arguments import Commands, add_command
 from ringprof_core.cli.output import say, say_json, say_records, say_table, warn

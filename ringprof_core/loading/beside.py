@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ringprof_core.model.benchmark import is_benchmark
 from ringprof_core.model.model_config import Shape
 from ringprof_core.model.run import Note, Run, Source
 from ringprof_core.readers.base import Part
 from ringprof_core.readers.events import has_failure
 from ringprof_core.readers.naming import folder_of
 
-_HAVE_NO_MODEL = ("ring", "nccl_tests")  # a ring log's layers are its attention calls
 _MUST_AGREE = ("layers", "hidden", "heads")
 _SAME_SIZE = 0.2  # logs count parameters with or without the embeddings, and pad the vocabulary
 
 
 def with_shape(run: Run, configs: Sequence[Part[Shape]]) -> Run:
     """From the only `config.json`, or from the only one that is nearest to the run. What the log states stands."""
-    if run.format in _HAVE_NO_MODEL or not run.sources:
+    if run.facts.is_attention_alone or is_benchmark(run) or not run.sources:
         return run
     nearest = _nearest(run.sources[0], [config.source for config in configs], len(configs) == 1)
     if nearest is None:

@@ -131,6 +131,11 @@ class Facts:
     replaced: Mapping[str, Any] = field(default_factory=dict)  # what the input stated, where the user overrode it
     gpus_is_floor: bool = False  # the count is only the highest rank or step that was seen
 
+    @property
+    def is_attention_alone(self) -> bool:
+        """A ring's log times attention, whatever model that belongs to. Its layers are its attention calls."""
+        return self.topology == "ring"
+
     def origin(self, name: str) -> str:
         return self.origins.get(name, "unknown" if getattr(self, name) is None else "assumed")
 

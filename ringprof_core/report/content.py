@@ -144,7 +144,7 @@ def charts_of(review: Review) -> Charts:
     changed = [pair for pair in (review.changes.pairs if review.changes else ()) if pair.result.largest_part()]
     by_name = {run.name: run for run in review.runs}
     troubled = [by_name[problem.run.name] for problem in review.problems]
-    traced = [run for run in review.current if run.operations.height]
+    traced = [run for run in review.current if run.kernels.height]
     detailed = list(dict.fromkeys([*troubled, *traced]))[:MOST_DETAILED] if review.current[1:] else review.current
     run_charts = {run: _run_charts(run, shown=list(proofs.values())) for run in detailed}
 
@@ -172,7 +172,7 @@ def _split_chart(run: Run) -> Chart | None:
 
 def _run_charts(run: Run, shown: list[Chart]) -> list[Chart]:
     charts = [_split_chart(run), *efficiency_charts(run)]
-    if run.operations.height:
+    if run.kernels.height:
         charts += [collectives_chart(run), classes_chart(run)]
     if lasting_findings(run):
         charts.append(usual_timeline_chart(run, ranks=timeline.ranks_that_matter(run, most=16)))

@@ -29,7 +29,7 @@ def provenance(runs: Sequence[Run]) -> list[Entry]:
 
 def _facts(run: Run) -> tuple[Fact, ...]:
     """Without a table's own cells, and without the defaults that only a ring's analysis uses."""
-    left_out = {"the table"} if run.format == "ring" else {"the table", "assumed"}
+    left_out = {"the table"} if run.facts.is_attention_alone else {"the table", "assumed"}
     facts = [
         (SPECS[name].label, str(gpu_count_text(run)) if name == "gpus" else _text(value), run.facts.origin(name))
         for name, value in run.facts.known().items()

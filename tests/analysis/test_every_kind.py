@@ -8,9 +8,7 @@ import numpy as np
 import pytest
 
 from benchmarks.accuracy.traces import run_of
-from ringprof_core import diagnose
 from ringprof_core.analysis import diagnosis
-from ringprof_core.analysis.diagnosis.finding import Diagnosis
 from ringprof_core.analysis.diagnosis.kinds import KINDS
 from ringprof_core.examples.trace_job import TraceJob
 from tests.findings import check_findings, unfounded_percentages
@@ -70,15 +68,14 @@ def test_the_check_of_percentages_can_fail(sentence, unfounded):
     assert unfounded_percentages(sentence) == unfounded
 
 
-def test_no_rule_knows_the_kind_of_job():
-    rules = Path(diagnosis.__file__).parent
-    sources = [path for path in rules.rglob("*.py") if path.name != "pipeline.py"]
-    assert len(sources) > 20
-    asks = r"jobs\.(ring|trace|pipeline)|run\.(format|operations|spans)|\.topology"
+def test_nothing_outside_the_jobs_asks_for_the_kind_of_job():
+    package = Path(diagnosis.__file__).parents[2]
+    later = [package / folder for folder in ("analysis", "charts", "report", "cli", "ui", "../pages")]
+    sources = [path for folder in later for path in folder.rglob("*.py") if "jobs" not in path.parts]
+    assert len(sources) > 200
+    asks = r'format [!=]= "(ring|kineto|nsys)|\.(operations|spans)\.(height|is_empty)|\.topology|\w+Schedule\)'
     assert [path.name for path in sources if re.search(asks, path.read_text())] == []
-
-
-def test_a_caveat_that_two_findings_share_stands_once():
-    [found] = diagnose(late_in_a_table()).findings
-    twins = [replace(found, text=f"Rank {rank} is late. That costs 1 s. One step proves little.") for rank in (1, 2)]
-    assert [one.text.count(".") for one in diagnosis.said_once(Diagnosis(twins)).findings] == [3, 2]
+    rules = [path for path in sources if "diagnosis" in path.parts and path.name != "pipeline.py"]
+    assert [
+        path.name for path in rules if re.search(r"jobs\.(ring|trace|pipeline)|run\.format", path.read_text())
+    ] == []

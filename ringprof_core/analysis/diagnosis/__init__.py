@@ -1,21 +1,17 @@
 """What is wrong with a run, what it costs, and what could not be checked."""
 
-import re
-from dataclasses import replace
-
 from ringprof_core.analysis.diagnosis.finding import Diagnosis, Evidence, Finding
 from ringprof_core.analysis.diagnosis.idle_gpus import allowing_for_profiler
 from ringprof_core.analysis.diagnosis.kinds import FAILURES
 from ringprof_core.analysis.diagnosis.over_time import check_course
 from ringprof_core.analysis.diagnosis.pricing import gain_together_s, price
 from ringprof_core.analysis.diagnosis.rules import RULES, WITHOUT_A_TIME
+from ringprof_core.analysis.jobs.coverage import how_to_log_more
 from ringprof_core.analysis.measure.timing import timing
 from ringprof_core.model.memo import once_per_run, own_copy
 from ringprof_core.model.run import Run
 
 __all__ = ["Diagnosis", "Evidence", "Finding", "diagnose"]
-
-_SENTENCE_ENDS = re.compile(r"(?<=\.) (?=[A-Z])")
 
 
 def diagnose(run: Run) -> Diagnosis:
@@ -41,7 +37,8 @@ def _diagnosis(run: Run) -> Diagnosis:
         not_checked += outcome.not_checked
     allowed = (allowing_for_profiler(run, one) if one.kind == "host_bound" else one for one in findings)
     findings = [one for one in allowed if one]
-    return said_once(Diagnosis(sorted(findings, key=_urgency), checked, not_checked, gain_together_s(run, findings)))
+    lines = list(dict.fromkeys(checked)), _with_one_way_out(run, not_checked)
+    return Diagnosis(sorted(findings, key=_urgency), *lines, gain_together_s(run, findings))
 
 
 def _urgency(found: Finding) -> tuple[bool, bool, int, float]:
@@ -49,19 +46,8 @@ def _urgency(found: Finding) -> tuple[bool, bool, int, float]:
     return found.kind not in FAILURES, found.kind == "warm_up", ("high", "medium", "low").index(found.severity), -cost_s
 
 
-def said_once(diagnosis: Diagnosis) -> Diagnosis:
-    """Several rules may add the same caveat, or lack what one switch would log. The first of them says so."""
-    said: set[str] = set()
-
-    def new_in(text: str, keeps_figures: bool = False) -> str:
-        first, *later = _SENTENCE_ENDS.split(text)
-        later = [one for one in later if one not in said or (keeps_figures and any(map(str.isdigit, one)))]
-        said.update(later)
-        return " ".join([first, *later])
-
-    return replace(
-        diagnosis,
-        findings=[replace(one, text=new_in(one.text, keeps_figures=True)) for one in diagnosis.findings],
-        checked=[*map(new_in, dict.fromkeys(diagnosis.checked))],
-        not_checked=[*map(new_in, dict.fromkeys(diagnosis.not_checked))],
-    )
+def _with_one_way_out(run: Run, lacks: list[str]) -> list[str]:
+    """Several rules may lack what one switch would log. The first of them names it."""
+    way_out, lacks = f" {how_to_log_more(run)}", list(dict.fromkeys(lacks))
+    later = [line for line in lacks if line.endswith(way_out)][1:]
+    return [line.removesuffix(way_out) if line in later else line for line in lacks]

@@ -114,6 +114,11 @@ def share_of_mean(run: Run, cost_s: float, basis: str = "") -> str:
     return f"{seconds(cost_s)} an iteration ({percent(cost_s / mean_s)} of the mean {seconds(mean_s)}{basis})"
 
 
+def gains_more_last(run: Run, alone_s: float | None, last_s: float | None) -> bool:
+    """Whether other faults hide enough of its cost to say so."""
+    return (last_s or 0) > (alone_s or 0) + LEAST_SHARE * mean_time_s(run)
+
+
 def together_text(run: Run, diagnosis: Diagnosis) -> str | None:
     """None unless the replay undoes several faults."""
     if not diagnosis.gain_s or sum(one.unmasked_cost_s is not None for one in diagnosis.findings) < 2:

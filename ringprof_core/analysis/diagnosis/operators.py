@@ -17,11 +17,10 @@ from ringprof_core.analysis.efficiency.operators import (
     gpu_rows,
     operations_of,
     peak_flops,
-    rank_iterations,
     uncounted_share,
 )
 from ringprof_core.analysis.jobs.changes import ScaleWork
-from ringprof_core.analysis.jobs.totals import in_whole_iteration
+from ringprof_core.analysis.jobs.totals import in_whole_iteration, rank_iterations
 from ringprof_core.analysis.measure.iteration_times import mean_time_s
 from ringprof_core.model.operations import COMPUTE, OPTIMIZER
 from ringprof_core.model.operators import MATMUL

@@ -12,6 +12,7 @@ from ringprof_core.analysis.diagnosis.finding import (
     Finding,
     Outcome,
     by_iteration,
+    gains_more_last,
     severity_of,
     share_of_mean,
 )
@@ -89,7 +90,7 @@ def _lost_s(run: Run, fault: Fault) -> float:
 def _by_replay(run: Run, fault: Fault, among: Sequence[Fault]) -> Finding:
     (alone, last, ongoing), margin = _gains_s(run, fault, among), LEAST_SHARE * mean_time_s(run)
     text = f" That costs {share_of_mean(run, alone, ', modelled')}"
-    text += f", and {seconds(last)} once the other faults are fixed." if last > alone + margin else "."
+    text += f", and {seconds(last)} once the other faults are fixed." if gains_more_last(run, alone, last) else "."
     if ongoing > _DEARER * alone + margin:
         text += f" It is still there at the end of the log, where it costs {seconds(ongoing)}."
     if fault.lost and alone > _DEARER * _lost_s(run, fault) + margin:

@@ -10,7 +10,7 @@ from ringprof_core.analysis.diagnosis.operators import check_fusion, check_produ
 from ringprof_core.analysis.diagnosis.pipeline import check_bubble
 from ringprof_core.analysis.diagnosis.slow_kernels import check_slow_kernels
 from ringprof_core.analysis.diagnosis.slow_links import check_slow_links, check_sockets
-from ringprof_core.analysis.diagnosis.slow_phase import check_copies, check_slow_phase, check_traced_phases
+from ringprof_core.analysis.diagnosis.slow_phase import check_copies, check_recomputation, check_slow_phase
 from ringprof_core.analysis.diagnosis.slow_ranks import check_reported_straggler, check_slow_ranks
 from ringprof_core.analysis.diagnosis.stalls import check_stalls
 from ringprof_core.analysis.diagnosis.stops import check_failure, check_outside_training, check_restarts
@@ -39,7 +39,7 @@ RULES = (
     check_bubble,
     check_slow_phase,
     check_copies,
-    check_traced_phases,
+    check_recomputation,
     check_products,
     check_fusion,
     check_memory,

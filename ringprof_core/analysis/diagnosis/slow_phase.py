@@ -1,28 +1,33 @@
 """Time that is neither forward nor backward: a phase that dominates, recomputation, the optimizer, and copies."""
 
 import math
+from dataclasses import replace
 
 import polars as pl
 
-from ringprof_core.analysis.diagnosis.finding import Evidence, Fault, Outcome
+from ringprof_core.analysis.diagnosis.finding import MEDIUM_SHARE, Evidence, Fault, Outcome
 from ringprof_core.analysis.diagnosis.operators import is_worth_a_replay, sped_up, speedup
 from ringprof_core.analysis.efficiency.memory import gib, peak_memory
 from ringprof_core.analysis.efficiency.operators import gpu_rows, operator_rows
 from ringprof_core.analysis.jobs.changes import ScaleWork
-from ringprof_core.analysis.jobs.totals import logged_figure, totals_of
-from ringprof_core.analysis.measure.iteration_times import mean_time_s, settled_times
+from ringprof_core.analysis.jobs.choice import tables_of
+from ringprof_core.analysis.jobs.totals import logged_figure
+from ringprof_core.analysis.measure.iteration_times import mean_time_s, settled_iterations, settled_times
 from ringprof_core.analysis.stats import median
-from ringprof_core.model.metrics import BACKWARD, FORWARD
-from ringprof_core.model.operations import COMPUTE, COPY, OPTIMIZER, RECOMPUTE
+from ringprof_core.model.operations import COMPUTE, COPY, RECOMPUTE
 from ringprof_core.model.run import Run
 from ringprof_core.text.units import number, percent, seconds, upper_first
 
-_DOMINATES = 0.4  # of an iteration: an optimizer takes a tenth or so, and generation rivals the training itself
+# Of an iteration. A timer also holds the optimizer's collectives, and generation rivals the training itself.
+_LEAST_BY_TIMER, _LEAST_IN_KERNELS = 0.4, 0.1
 _PHASES = {
-    "optimizer": ("the optimizer", "Run the optimizer fused on the GPU; shard its state rather than offload it."),
+    "optimizer": (
+        "the optimizer",
+        "Run the optimizer fused on the GPU; shard its state rather than offload it.",
+    ),
     "generation": ("generation", "Give generation more GPUs or larger batches, or cap the longest responses."),
 }
-_SLOW_OPTIMIZER, _MANY_COPIES = 0.1, 0.1  # of an iteration
+_MANY_COPIES = 0.1  # of an iteration
 _DIRECTIONS = {
     "HtoD": (
         "from the host",
@@ -34,49 +39,33 @@ _DIRECTIONS = {
 
 
 def check_slow_phase(run: Run) -> Outcome:
-    timers = [m for m in run.metrics.values() if m.unit == "s" and (m.role == "compute" or m.quantity == "timer")]
-    if not timers or not (rows := totals_of(run, [m.name for m in timers]).filter(~pl.col("stepped"))).height:
+    times, phases = settled_times(run), tables_of(run).phases(settled_iterations(run))
+    if not (phase := max(phases, key=lambda phase: phase.seconds, default=None)):
         return Outcome()
-    phase = pl.coalesce("phase", pl.col("metric").replace_strict({m.name: m.phase for m in timers}, default=None))
-    rows = rows.with_columns(phase=phase).filter(pl.col("phase").is_in([*FORWARD, *BACKWARD]).not_())
-    # On the rank that takes least: the timer of any other also holds its waiting.
-    rows = rows.group_by("metric", "phase", "iteration").agg(pl.min("value")).join(settled_times(run), on="iteration")
-    usual = rows.group_by("metric", "phase").agg(pl.median("value")).sort("value", "metric")
-    time_s = median(rows["time_s"])
-    if not usual.height or not _DOMINATES * time_s <= usual["value"][-1] < time_s:
+    if not (_LEAST_BY_TIMER if phase.metric else _LEAST_IN_KERNELS) <= phase.seconds / median(times["time_s"]) < 1:
         return Outcome()
-    metric, name, usual_s = usual.row(-1)
-    words, advice = _PHASES.get(name, (name, f"Profile {name} by itself, or overlap it with the training."))
-    text = f"{upper_first(words)} takes {seconds(usual_s)} of a usual iteration, by the timer {metric}."
-    title, lost = f"{upper_first(words)} dominates the step", dict.fromkeys(rows["iteration"], usual_s)
-    evidence = Evidence("iteration_times", metric)
-    return Outcome([Fault("slow_phase", text, (), evidence, advice=advice, title=title, lost=lost)])
+    words, advice = _PHASES.get(phase.name, (phase.name, f"Profile {phase.name} by itself, or overlap it."))
+    sign = f"by the timer {phase.metric}" if phase.metric else f"in {number(phase.kernels)} kernels"
+    text = f"{upper_first(words)} takes {seconds(phase.seconds)} of a usual iteration, {sign}."
+    text += " A faster one wins only a part of its cost." * bool(phase.fix)
+    evidence = Evidence("iteration_times", phase.metric) if phase.metric else Evidence("operators", phase=phase.name)
+    title = f"{upper_first(words)} {'dominates the step' if phase.metric else 'is slow'}"
+    fault = Fault("slow_phase", text, phase.fix, evidence, advice=advice, title=title, least_share=MEDIUM_SHARE)
+    return Outcome([fault if phase.fix else replace(fault, lost=dict.fromkeys(times["iteration"], phase.seconds))])
 
 
-def check_traced_phases(run: Run) -> Outcome:
+def check_recomputation(run: Run) -> Outcome:
     if not run.operators.height:
         return Outcome()
-    rows, faults = operator_rows(run).filter(kind=COMPUTE), []
-    again_s = float(rows.filter(phase=RECOMPUTE)["time_s"].sum())
-    if again_s and is_worth_a_replay(run, again_s):
-        text = f"Backward runs forward operators again, for {seconds(again_s)} an iteration."
-        if (headroom := min(peak_memory(run)["headroom_bytes"].drop_nulls(), default=None)) is not None:
-            text += f" The fullest GPU has {gib(headroom)} to spare."
-        advice = "Recompute fewer layers, or only attention, as far as memory allows."
-        faults.append(_removed("recomputation", RECOMPUTE, text, "Activations are recomputed", advice))
-    optimizer, on_gpu = rows.filter(phase=OPTIMIZER), gpu_rows(run) is not None
-    if on_gpu and (own_s := float(optimizer["time_s"].sum())) >= _SLOW_OPTIMIZER * mean_time_s(run):
-        text = (
-            f"The optimizer's {number(float(optimizer['kernels'].sum()))} kernels take {seconds(own_s)} an iteration. "
-            "The cost is that of them all, of which a faster optimizer wins a part."
-        )
-        advice = "Use a fused optimizer (fused=True), shard it over the ranks, or take more tokens a step."
-        faults.append(_removed("slow_phase", OPTIMIZER, text, "The optimizer is slow", advice))
-    return Outcome(faults)
-
-
-def _removed(kind: str, phase: str, text: str, title: str, advice: str) -> Fault:
-    return speedup(kind, text, ScaleWork(math.inf, phase), Evidence("operators", phase=phase), title, advice)
+    again_s = float(operator_rows(run).filter(kind=COMPUTE, phase=RECOMPUTE)["time_s"].sum())
+    if not (again_s and is_worth_a_replay(run, again_s)):
+        return Outcome()
+    text = f"Backward runs forward operators again, for {seconds(again_s)} an iteration."
+    if (headroom := min(peak_memory(run)["headroom_bytes"].drop_nulls(), default=None)) is not None:
+        text += f" The fullest GPU has {gib(headroom)} to spare."
+    undo, evidence = ScaleWork(math.inf, RECOMPUTE), Evidence("operators", phase=RECOMPUTE)
+    advice = "Recompute fewer layers, or only attention, as far as memory allows."
+    return Outcome([speedup("recomputation", text, undo, evidence, "Activations are recomputed", advice)])
 
 
 def check_copies(run: Run) -> Outcome:

@@ -6,14 +6,9 @@ from typing import Any, Literal
 import polars as pl
 
 from ringprof_core.analysis.efficiency import mfu
-from ringprof_core.analysis.efficiency.operators import IS_COUNTED, operator_rows, rank_iterations, uncounted_share
-from ringprof_core.analysis.jobs.choice import schedule_of
-from ringprof_core.analysis.jobs.totals import in_whole_iteration
-from ringprof_core.analysis.jobs.trace.measure.calls import matched_calls
-from ringprof_core.analysis.jobs.trace.measure.work import LENGTH, time_beside, work_intervals
-from ringprof_core.analysis.measure.summary import Summary, summarize
-from ringprof_core.analysis.measure.timing import least_exposed_s, timing
-from ringprof_core.analysis.stats import median_of
+from ringprof_core.analysis.efficiency.operators import IS_COUNTED, operator_rows, uncounted_share
+from ringprof_core.analysis.jobs.choice import tables_of
+from ringprof_core.analysis.measure.summary import summarize
 from ringprof_core.model.memo import once_per_run
 from ringprof_core.model.operations import COMPUTE
 from ringprof_core.model.operators import ATTENTION, MATMUL
@@ -38,7 +33,6 @@ BASES: dict[Basis, str] = {
     "logged": "FLOPs by the framework's own count",
     "timers": "from its timers, with no time at peak",
 }
-_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -47,13 +41,13 @@ class Account:
     parts: dict[str, float]  # by the names of PARTS, in their order. Those that the input cannot give are left out.
     basis: Basis
     flops: mfu.Utilisation  # on that basis
-    is_log: bool
+    has_kernels: bool  # else timers split it
 
     def to_dict(self) -> dict[str, Any]:
         return {"time_s": self.time_s, "parts": dict(self.parts), "basis": self.basis}
 
     def label(self, part: str) -> str:
-        if part == "idle" and self.is_log:
+        if part == "idle" and not self.has_kernels:
             return "Idle or other"
         return "Compute" if part == "other_kernels" and self.basis == "timers" else PARTS[part]
 
@@ -69,16 +63,12 @@ def account(run: Run) -> Account | None:
     summary = summarize(run)
     if not summary.time_s or summary.time_basis == "compute only":
         return None
-    time_s, compute_s, is_log = summary.time_s, summary.compute_s, run.operations.is_empty()
-    if compute_s is None and not is_log:
-        compute_s = float(operator_rows(run)["time_s"].sum())
-    compute_s = compute_s and min(compute_s, time_s)
+    time_s, kernels_s = summary.time_s, float(operator_rows(run)["time_s"].sum())
+    compute_s = min(kernels_s if summary.compute_s is None else summary.compute_s, time_s)
     basis, flops = _flops_basis(run, (compute_s or time_s) / time_s)
     parts = _compute_parts(run, basis, (flops.mfu or 0) * time_s, compute_s)
-    parts |= (_rest_of_log if is_log else _rest_of_trace)(run, summary, max(time_s - sum(parts.values()), 0))
-    # In a log, none of a part only means that no timer tells it apart.
-    parts = {part: own_s for part, own_s in parts.items() if own_s > _ROUNDING or not is_log}
-    return Account(time_s, parts, basis, flops, is_log)
+    parts |= tables_of(run).beside_compute(max(time_s - sum(parts.values()), 0))
+    return Account(time_s, parts, basis, flops, has_kernels=kernels_s > 0)
 
 
 def _flops_basis(run: Run, compute_share: float) -> tuple[Basis, mfu.Utilisation]:
@@ -91,7 +81,7 @@ def _flops_basis(run: Run, compute_share: float) -> tuple[Basis, mfu.Utilisation
     return ("shapes", traced) if is_counted else ("timers", mfu.Utilisation())
 
 
-def _compute_parts(run: Run, basis: Basis, stated_s: float, compute_s: float | None) -> dict[str, float]:
+def _compute_parts(run: Run, basis: Basis, stated_s: float, compute_s: float) -> dict[str, float]:
     if basis == "timers":
         return {"other_kernels": compute_s} if compute_s else {}
     if not compute_s:
@@ -118,67 +108,9 @@ def _classes_by_model(run: Run, rows: pl.DataFrame, at_peak_s: float) -> pl.Data
     return pl.DataFrame(classes).filter(pl.col("time_s") > 0)
 
 
-def _rest_of_trace(run: Run, summary: Summary, rest_s: float) -> dict[str, float]:
-    moving_s, waiting_s = (float(exposed_by_call(run)[part].sum()) for part in ("transfers", "waiting"))
-    exposed_s = moving_s + waiting_s if summary.exposed_comm_s is None else summary.exposed_comm_s
-    parts = _exposed(min(exposed_s, rest_s), exposed_s * moving_s / (moving_s + waiting_s or 1))
-    return parts | {"idle": max(rest_s - sum(parts.values()), 0)}
-
-
-def _rest_of_log(run: Run, summary: Summary, rest_s: float) -> dict[str, float]:
-    exposed_s = summary.exposed_comm_s or 0
-    # In a pipeline even the least-waiting rank sits through the bubble.
-    most_s = summary.comm_s or (0 if "pp" in schedule_of(run).layout.degrees else exposed_s)
-    parts = _exposed(min(exposed_s, rest_s), min(most_s, least_exposed_s(run) or 0))
-    rest_s = max(rest_s - sum(parts.values()), 0)
-    if summary.compute_s is None or summary.idle_s is None:
-        return parts | {"unaccounted": rest_s}
-    # What the mean rank idles beyond the busiest one, it waits for that one, at a barrier that is not timed.
-    least = timing(run).parts.filter(in_whole_iteration(run)).group_by("iteration").agg(pl.min("idle_s"))
-    done_early_s = min(max(summary.idle_s - (median_of(least["idle_s"]) or 0), 0), rest_s)
-    return parts | {"waiting": parts["waiting"] + done_early_s, "idle": rest_s - done_early_s}
-
-
-def _exposed(exposed_s: float, transfers_s: float) -> dict[str, float]:
-    return {"transfers": min(transfers_s, exposed_s), "waiting": round(max(exposed_s - transfers_s, 0), 12)}
-
-
 def side_by_side(base: Run, new: Run) -> pl.DataFrame:
     """part, base_s, new_s and change_s. Null where only one of the two inputs gives a part."""
     before, after = (found.parts if (found := account(run)) else {} for run in (base, new))
     rows = [(part, before.get(part), after.get(part)) for part in PARTS if part in before | after]
     table = pl.DataFrame(rows, {"part": pl.String, "base_s": pl.Float64, "new_s": pl.Float64}, orient="row")
     return table.with_columns(change_s=pl.col("new_s") - pl.col("base_s"))
-
-
-@once_per_run
-def exposed_by_call(run: Run) -> pl.DataFrame:
-    """A trace's communication with no compute beside it, in seconds of an iteration.
-
-    The columns are axis, collective, transfers, waiting, and `is_bound` where transfers may hold waits.
-    A kernel waits first, and then moves its data. Where two run at once, moving counts before waiting.
-    """
-    work = work_intervals(run)
-    # A pipeline's message whose other end is unseen is mostly the bubble. The quickest of its size is the transfer.
-    in_bubble = pl.col("is_bound") & (pl.col("axis") == "pp") & (pl.col("collective") == "send_recv")
-    quickest = pl.col("transfer").min().over("axis", "collective", "bytes")
-    calls = matched_calls(run).with_columns(transfer=pl.when(in_bubble).then(quickest).otherwise("transfer"))
-    calls = calls.group_by("id").agg(pl.first("axis", "collective"), pl.max("transfer", "is_bound"))
-    kernels = work.filter(in_whole_iteration(run)).join(calls, on="id")
-    moving = kernels.with_columns(since=pl.max_horizontal("since", pl.col("until") - pl.col("transfer")))
-    computing = work.filter("computes").select("since", "until")
-    parts = [
-        _uncovered(moving, computing, "transfers"),
-        _uncovered(kernels, pl.concat([computing, moving.select("since", "until")]), "waiting"),
-    ]
-    totals = pl.concat(parts, how="diagonal").group_by("axis", "collective")
-    means = (pl.sum("transfers", "waiting") / rank_iterations(run)).round(12)
-    return totals.agg(means, pl.col("is_bound").any()).sort("axis", "collective")
-
-
-def _uncovered(rows: pl.DataFrame, others: pl.DataFrame, name: str) -> pl.DataFrame:
-    """Each row's time that neither the others nor an earlier row cover."""
-    own = pl.max_horizontal("since", pl.col("until").cum_max().shift()).clip(upper_bound="until")
-    rows = rows.sort("since").with_columns(since=own)
-    bare = (LENGTH - pl.Series(time_beside(rows, others), dtype=pl.Float64)).clip(0)
-    return rows.select("axis", "collective", "is_bound", bare.alias(name))

@@ -155,7 +155,7 @@ def logged(run: Run, quantity: str) -> float | None:
 @once_per_run
 def utilisation(run: Run) -> Utilisation | None:
     """By ringprof's own formulas, so that frameworks compare."""
-    if run.facts.topology == "ring":
+    if run.facts.is_attention_alone:
         phases = set(metric_totals(run)["phase"].unique())
         passes = bool(phases.intersection(FORWARD)), bool(phases.intersection(BACKWARD))
         if found := of_attention(run.facts, usable_time(run), *passes):
@@ -218,7 +218,7 @@ def missing_shape(run: Run) -> tuple[str, ...]:
     facts = run.facts
     if utilisation(run) or is_without_tokens(run) or not (usable_time(run) or tokens_per_s(run)):
         return ()
-    if facts.topology == "ring":
+    if facts.is_attention_alone:
         needed = ["batch", "seq_len", "heads", "head_dim", "causal", "gpus"]
     else:
         size = [] if used_params(facts) else ["active_params" if (facts.experts or 1) > 1 else "params"]

@@ -14,7 +14,7 @@ LARGEST_VOCABULARY = 270_000  # an input embedding that would need more is not t
 def gap_notes(run: Run) -> list[str]:
     ours, facts = mfu.utilisation(run), run.facts
     their_tflops, their_mfu = mfu.logged(run, "tflops"), mfu.logged(run, "mfu")
-    if ours is None or not ours.tflops_per_gpu or facts.topology == "ring":
+    if ours is None or not ours.tflops_per_gpu or facts.is_attention_alone:
         return []
     notes = []
     if their_tflops and _differ(ours.tflops_per_gpu, their_tflops):

@@ -3,7 +3,7 @@
 import polars as pl
 
 from ringprof_core.analysis.efficiency.flops import Cost, cost_of
-from ringprof_core.analysis.jobs.totals import in_whole_iteration, known_sum, whole_iterations
+from ringprof_core.analysis.jobs.totals import in_whole_iteration, known_sum, rank_iterations
 from ringprof_core.analysis.jobs.trace.measure.work import has_gpu_work
 from ringprof_core.model.hardware import Gpu, find_gpu
 from ringprof_core.model.kernel_names import kernel_class, readable_name
@@ -154,8 +154,3 @@ def chains_of(run: Run, rows: pl.DataFrame) -> pl.DataFrame:
     is_own = pl.col("id").is_in(operations_of(run, rows)["id"].implode())
     chain = pl.struct("rank", "iteration", "stream", "phase", is_own).rle_id()
     return kernels.sort("rank", "stream", maintain_order=True).with_columns(chain=chain).filter(is_own)
-
-
-def rank_iterations(run: Run) -> int:
-    """What a total over the whole iterations is divided by, for one iteration of a mean rank."""
-    return max(len(whole_iterations(run)) * run.ranks.height, 1)

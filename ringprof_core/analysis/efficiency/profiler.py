@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from ringprof_core.analysis.efficiency.operators import rank_iterations
 from ringprof_core.analysis.jobs.changes import FreeHosts
 from ringprof_core.analysis.jobs.choice import schedule_of
-from ringprof_core.analysis.jobs.totals import in_whole_iteration
+from ringprof_core.analysis.jobs.totals import in_whole_iteration, rank_iterations
 from ringprof_core.analysis.jobs.trace.measure.work import has_gpu_work
 from ringprof_core.analysis.measure.summary import summarize
 from ringprof_core.analysis.measure.timing import timing
@@ -83,7 +82,7 @@ def beside_its_log(run: Run, runs: Sequence[Run]) -> Run:
 def _can_be_its_log(log: Run, trace: Run) -> bool:
     """The same GPU count, nothing that tells them apart, and a step between the trace's compute and its whole."""
     ours, theirs = trace.facts, log.facts
-    if log.spans.height or is_benchmark(log) or ours.simulated != theirs.simulated:
+    if log.kernels.height or is_benchmark(log) or ours.simulated != theirs.simulated:
         return False
     is_in_its_folder = {source.origin for source in log.sources} == {source.origin for source in trace.sources}
     if theirs.gpus != ours.gpus and not (is_in_its_folder and (theirs.gpus is None or theirs.gpus_is_floor)):

@@ -72,6 +72,18 @@ def as_timing(run: Run, basis: Basis, times: pl.DataFrame, columns: Parts) -> Ti
     return Timing(basis if whole.height else None, whole, parts)
 
 
+def typical_parts(run: Run, timed: Timing) -> dict[str, float | None]:
+    """Each of PARTS in the median iteration, as a mean over ranks."""
+    if not timed.parts.height:
+        return dict.fromkeys(PARTS)
+    counted = timed.parts.filter(in_whole_iteration(run), ~pl.col("iteration").is_in(timed.start_up))
+    return counted.group_by("iteration").agg(pl.col(PARTS).mean()).median().drop("iteration").row(0, named=True)
+
+
+def exposed_parts(exposed_s: float, transfers_s: float) -> dict[str, float]:
+    return {"transfers": min(transfers_s, exposed_s), "waiting": round(max(exposed_s - transfers_s, 0), 12)}
+
+
 def _all_that_is_sent(run: Run) -> list[str]:
     """The metrics of bytes, or none if a collective's kernels ran without a size: unknown is not 0."""
     names = metric_names(run, "bytes")

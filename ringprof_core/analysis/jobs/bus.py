@@ -2,7 +2,9 @@
 
 import polars as pl
 
+from ringprof_core.model.mesh import AXES
 from ringprof_core.model.tables import Schema
+from ringprof_core.text.units import upper_first
 
 KIND = ["axis", "collective"]
 _NAMES: Schema = dict.fromkeys(KIND, pl.String)
@@ -21,6 +23,18 @@ BUS_FACTOR = (
 
 def collective_name(collective: str) -> str:
     return {"send_recv": "send/receive", "other": "communication"}.get(collective) or collective.replace("_", "-")
+
+
+def kind_name(axis: str, collective: str) -> str:
+    """`TP all-reduce`; without the axis where that is unknown."""
+    name = collective_name(collective)
+    return name if axis == "unknown" else f"{AXES.get(axis, axis)} {name}"
+
+
+def by_collective(table: pl.DataFrame, column: str) -> pl.DataFrame:
+    """name and time_s, from a column of a table with KIND."""
+    rows = [(upper_first(kind_name(*kind)), time_s) for *kind, time_s in table.select(*KIND, column).rows()]
+    return pl.DataFrame(rows, {"name": pl.String, "time_s": pl.Float64}, orient="row")
 
 
 #: A rank's figures for an iteration. Null is "not known".

@@ -51,6 +51,17 @@ class Idle:
 
 
 @dataclass(frozen=True)
+class Phase:
+    """A part of an iteration that is neither forward nor backward, such as the optimizer."""
+
+    name: str
+    seconds: float  # of a usual iteration
+    metric: str | None = None  # the timer; None where its kernels were seen
+    kernels: float = 0  # an iteration
+    fix: Fix = ()
+
+
+@dataclass(frozen=True)
 class Route:
     """A link, or a group that runs collectives."""
 

@@ -108,6 +108,11 @@ def whole_iterations(run: Run) -> pl.Series:
     return (whole if whole.height else run.iterations)["iteration"]
 
 
+def rank_iterations(run: Run) -> int:
+    """What a total over the whole iterations is divided by, for one iteration of a mean rank."""
+    return max(len(whole_iterations(run)) * run.ranks.height, 1)
+
+
 def least_of_ranks(run: Run, names: list[str], iterations: Ints) -> Floats:
     """These metrics on the rank that has least of them, in each of these iterations."""
     least = by_rank(run, names).drop_nulls("iteration").group_by("iteration").agg(pl.min("value")).sort("iteration")

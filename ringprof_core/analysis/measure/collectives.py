@@ -5,23 +5,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ringprof_core.analysis.jobs.bus import KIND, collective_name
+from ringprof_core.analysis.jobs.bus import KIND, kind_name
 from ringprof_core.analysis.jobs.choice import tables_of
 from ringprof_core.analysis.jobs.trace.measure.kernels import changes
 from ringprof_core.model.benchmark import bus_curve
 from ringprof_core.model.memo import once_per_run
-from ringprof_core.model.mesh import AXES
 from ringprof_core.model.run import Run
 
 AMOUNTS = ("calls", "bytes", "time_s", "transfer_s", "wait_s", "exposed_s")
 _SIZES_AN_OCTAVE = 4  # sizes nearer than this are one point of a curve
 _NO_WAIT_S = 1e-8  # below the clocks' resolution
-
-
-def kind_name(axis: str, collective: str) -> str:
-    """`TP all-reduce`; without the axis where that is unknown."""
-    name = collective_name(collective)
-    return name if axis == "unknown" else f"{AXES.get(axis, axis)} {name}"
 
 
 @once_per_run

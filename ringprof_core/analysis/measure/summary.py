@@ -8,9 +8,9 @@ import polars as pl
 
 from ringprof_core.analysis.efficiency import mfu
 from ringprof_core.analysis.efficiency.mfu_gap import gap_notes
-from ringprof_core.analysis.jobs.breakdown import PARTS, impossible_timers
+from ringprof_core.analysis.jobs.breakdown import PARTS, impossible_timers, typical_parts
 from ringprof_core.analysis.jobs.choice import schedule_of
-from ringprof_core.analysis.jobs.totals import in_whole_iteration, known_sum
+from ringprof_core.analysis.jobs.totals import known_sum
 from ringprof_core.analysis.measure.timing import timing
 from ringprof_core.analysis.stops.ending import ending
 from ringprof_core.analysis.stops.goodput import goodput
@@ -67,10 +67,8 @@ def summarize(run: Run) -> Summary:
 @once_per_run
 def _summary(run: Run) -> Summary:
     timed, facts = timing(run), run.facts
-    parts, per_rank = dict.fromkeys(PARTS), conform(run.ranks, {"rank": pl.Int32} | dict.fromkeys(PARTS, pl.Float64))
+    per_rank = conform(run.ranks, {"rank": pl.Int32} | dict.fromkeys(PARTS, pl.Float64))
     if timed.parts.height:
-        counted = timed.parts.filter(in_whole_iteration(run), ~pl.col("iteration").is_in(timed.start_up))
-        parts = counted.group_by("iteration").agg(pl.col(PARTS).mean()).median().drop("iteration").row(0, named=True)
         totals = timed.parts.group_by("rank").agg(known_sum(pl.col(PARTS)))
         per_rank = run.ranks.select("rank").join(totals, on="rank", how="left", maintain_order="left")
     flops, rate, wall = mfu.headline(run), mfu.tokens_per_s(run), goodput(run)
@@ -84,7 +82,7 @@ def _summary(run: Run) -> Summary:
         steps=run.steps,
         time_s=timed.time_s,
         time_basis=timed.basis,
-        **parts,
+        **typical_parts(run, timed),
         tokens_per_s=rate,
         tokens_per_s_per_gpu=rate / facts.gpus if rate and facts.gpus else mfu.logged(run, "tokens_per_s_per_gpu"),
         tflops_per_gpu=flops.tflops_per_gpu,

@@ -83,14 +83,13 @@ def job_of(run: Run) -> Row:
 
 
 def has_shape(run: Run) -> bool:
-    """A ring log times attention alone, whatever model it belongs to."""
-    return run.format != "ring" and bool(run.facts.layers and run.facts.hidden)
+    return not run.facts.is_attention_alone and bool(run.facts.layers and run.facts.hidden)
 
 
 def row_of(run: Run, job: Row) -> Row:
     """The planned job lends its cluster to a run that names no other, and its shape to a run of the same size."""
     own, facts = stated_by(run), run.facts
-    if run.format == "ring":
+    if facts.is_attention_alone:
         raise InputError("It times attention alone.")
     if "layers" in own and "hidden" in own:
         same_model = all(own[name] == job.get(name) for name in ("layers", "hidden"))

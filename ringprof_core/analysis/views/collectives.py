@@ -5,12 +5,11 @@ from typing import Any
 
 import polars as pl
 
+from ringprof_core.analysis.jobs.bus import kind_name
 from ringprof_core.analysis.jobs.choice import schedule_of, tables_of
-from ringprof_core.analysis.jobs.trace.measure.layout import grouping
 from ringprof_core.analysis.measure.collectives import (
     bandwidth_by_size,
     collectives,
-    kind_name,
     routes,
     share_of_benchmark,
 )
@@ -18,10 +17,6 @@ from ringprof_core.model.benchmark import bus_curve
 from ringprof_core.model.run import Run
 from ringprof_core.text.units import amount, count, gbps, percent, rank_list, seconds, upper_first
 
-_HOW_TO_GET_SIZES = {
-    "kineto": "Profile with record_shapes=True.",
-    "nsys": "Nsight's kernels state none; a PyTorch trace with record_shapes=True does.",
-}
 _ABOUT_EVEN = 0.1
 
 
@@ -56,9 +51,7 @@ def _groups_text(run: Run, groups: list[list[int]]) -> str | None:
         return f"{len(groups):,} groups of {count(max(map(len, groups)), 'rank')}"
     if not groups:
         return None
-    found = grouping(run) if run.operations.height else None
-    may_be_larger = found and any(list(g.ranks) == groups[0] for g in found.layout.groups if g.name in found.incomplete)
-    return f"{'at least ' if may_be_larger else ''}{rank_list(sorted(groups[0]))}"
+    return f"{'at least ' * tables_of(run).may_be_larger(groups[0])}{rank_list(sorted(groups[0]))}"
 
 
 def slowest_route(run: Run, axis: str, collective: str) -> str | None:
@@ -107,9 +100,7 @@ def what_is_missing(run: Run) -> list[str]:
     """What a reader of `collectives` has to know."""
     table, layout = collectives(run), schedule_of(run).layout
     if not table.height:
-        if run.operations.height:
-            return ["No communication ran in this trace's iterations."]
-        return [f"This log times no collective and no transfer. To get it, {run.advice}."]
+        return [tables_of(run).lack_of_traffic()]
     lines = []
     if table["is_bound"].any():
         lines.append("Where it is not known when a call's last member arrived, its transfer is an upper bound.")
@@ -118,8 +109,7 @@ def what_is_missing(run: Run) -> list[str]:
     if layout.is_inferred:
         lines.append(f"The layout is inferred ({layout.origin}).")
     if table["bytes"].null_count():
-        how = f" {_HOW_TO_GET_SIZES[run.format]}" if run.format in _HOW_TO_GET_SIZES else ""
-        lines.append(f"Without message sizes there is no bandwidth.{how}")
+        lines.append(tables_of(run).lack_of_sizes())
     if table.filter(axis="pp", collective="send_recv").height:
         lines.append("Stages wait for each other even in a healthy pipeline, and more bandwidth does not shrink that.")
     return lines + tables_of(run).traffic_notes()

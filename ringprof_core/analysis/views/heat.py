@@ -109,7 +109,7 @@ def columns_offered(run: Run, metric: str) -> list[Across]:
     offered: list[Across] = ["step"] if metric_phases(run)[metric][1] else []
     offered += ["iteration"] if len(whole_iterations(run)) > 1 else []
     # A ring's steps say more than its sums do, and working those out would slow every click.
-    kinds = () if "step" in offered and not run.operations.height else CATEGORIES
+    kinds = () if "step" in offered and holder_of(run, metric) is run else CATEGORIES
     offered += [across for across in kinds if kinds_of_work(run, across)["name"].n_unique() > 1]
     return offered or ["iteration"]
 

@@ -2,9 +2,10 @@
 
 import polars as pl
 
+from ringprof_core.analysis.jobs.bus import kind_name
 from ringprof_core.analysis.jobs.totals import in_whole_iteration, totals_of
 from ringprof_core.analysis.jobs.trace.measure.kernels import classes_by_rank
-from ringprof_core.analysis.measure.collectives import collectives_by_rank, kind_name
+from ringprof_core.analysis.measure.collectives import collectives_by_rank
 from ringprof_core.model.kernel_names import KERNEL_CLASSES
 from ringprof_core.model.memo import remembered
 from ringprof_core.model.run import Run, metric_names, quantity_names

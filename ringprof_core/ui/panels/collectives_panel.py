@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import polars as pl
 import streamlit as st
 
-from ringprof_core.analysis.jobs.bus import KIND
-from ringprof_core.analysis.measure.collectives import collectives, kind_name, routes
+from ringprof_core.analysis.jobs.bus import KIND, kind_name
+from ringprof_core.analysis.jobs.choice import tables_of
+from ringprof_core.analysis.measure.collectives import collectives, routes
 from ringprof_core.analysis.views.collectives import benchmark_lines, collective_rows, what_is_missing
 from ringprof_core.charts import communication as charts
 from ringprof_core.model.mesh import AXES
@@ -47,7 +48,7 @@ def collectives_tab(run: Run, benchmarks: Sequence[Run]) -> None:
 def _way_to_a_call(run: Run) -> None:
     """By a click on the collective's bar, or by its button."""
     kinds = collectives(run)[KIND].rows()
-    if not run.operations.height:
+    if not tables_of(run).shows_calls:
         return
     match chart_events.clicked("collectives"):
         case [at] if 0 <= at < len(kinds):

@@ -7,6 +7,7 @@ import streamlit as st
 
 from ringprof_core.analysis.across.problems import Problem
 from ringprof_core.analysis.diagnosis import Evidence, Finding, diagnose
+from ringprof_core.analysis.diagnosis.finding import gains_more_last
 from ringprof_core.analysis.views.heat import evidence_view
 from ringprof_core.charts.evidence import evidence_chart
 from ringprof_core.charts.theme import GREY, ORANGE, RED
@@ -19,7 +20,6 @@ from ringprof_core.ui.panels.whatif_panel import try_finding
 from ringprof_core.ui.workspace.sessions import workspace
 
 _COLOURS = {"high": RED, "medium": ORANGE, "low": GREY}
-_MASKED = 1.25  # times its gain alone: findings are ordered by the larger gain, so the row shows it
 #: The views that are not a page's first picture, by the page that draws them at its top.
 _PROOFS = {
     "communication": ("communication",),
@@ -55,7 +55,7 @@ def _gain(run: Run, found: Finding, cost_s: float) -> str:
     share = min(Problem(run, found).share, 1)
     bar = f'<div><span style="width:{share:.1%};background:{_COLOURS[found.severity]}"></span></div>'
     modelled = ", modelled" * bool(found.fix)
-    is_masked = (found.unmasked_cost_s or 0) > _MASKED * cost_s
+    is_masked = gains_more_last(run, cost_s, found.unmasked_cost_s)
     later = f"{seconds(found.unmasked_cost_s)} after the other fixes" if is_masked else ""
     return f'<div class="gain">Gain <b>{percent(share)}</b> ({seconds(cost_s)}{modelled}){bar}{later}</div>'
 

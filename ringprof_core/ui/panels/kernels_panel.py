@@ -35,7 +35,7 @@ def kernels_tab(run: Run) -> None:
 
 def _one_kernel(run: Run, usual: str | None = None) -> None:
     names = top_kernels(run).filter(pl.col("class") != "communication")["name"].unique(maintain_order=True).to_list()
-    if names and run.ranks.height > 1 and run.operations.height:
+    if names and top_kernels(run)["slowest_rank"].count() and run.ranks.height > 1:
         with st.columns(2)[0]:
             name = choices.select("Kernel", "kernel", names, usual if usual and usual in names else names[0])
         show.chart(charts.kernel_chart(run, name))

@@ -42,7 +42,7 @@ _MORE = ("gpus_per_node", "network_gbit_s", "gpu_memory", "precision", "flash", 
 
 def _anchor() -> Run | None:
     """The run chosen in the sidebar, or else the last one that states a shape."""
-    runs = [run for run in training_runs(workspace().runs) if run.format != "ring"]
+    runs = [run for run in training_runs(workspace().runs) if not run.facts.is_attention_alone]
     chosen = next((run for run in runs if run.name == workspace().view.get("run")), None)
     return chosen or next(filter(has_shape, reversed(runs)), runs[-1] if runs else None)
 

@@ -1,22 +1,26 @@
 """The tables as far as durations give them. Rings, pipelines and traces add what they know beyond that."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import polars as pl
 
 from ringprof_core.analysis.jobs.base import Schedule
 from ringprof_core.analysis.jobs.breakdown import impossible_timers
+from ringprof_core.analysis.jobs.bus import KIND, by_collective
 from ringprof_core.analysis.jobs.changes import FixLinks, FixRanks
 from ringprof_core.analysis.jobs.coverage import how_to_log_more, is_one_gpu
 from ringprof_core.analysis.jobs.ring.overlap import Need
 from ringprof_core.analysis.jobs.step_times import step_times
 from ringprof_core.analysis.jobs.steps import traffic
+from ringprof_core.analysis.jobs.steps.beside_compute import logged_rest, typical_timers
 from ringprof_core.analysis.jobs.steps.peers import late_beyond_compute, peer_groups
-from ringprof_core.analysis.jobs.tables import Compute, Exposure, Fix, Idle, Lateness, LongCall, Route, Transfers
-from ringprof_core.analysis.jobs.totals import by_rank
+from ringprof_core.analysis.jobs.tables import Compute, Exposure, Fix, Idle, Lateness, LongCall, Phase, Route, Transfers
+from ringprof_core.analysis.jobs.totals import by_rank, totals_of
 from ringprof_core.analysis.stats import Floats, Ints
+from ringprof_core.model.metrics import BACKWARD, FORWARD
 from ringprof_core.model.run import Run, metric_names, quantity_names
 
 
@@ -25,6 +29,7 @@ class Tables:
     """What a run lacks is None or empty, and `blind_spots` says why. `iterations` are those to cover."""
 
     schedule: Schedule
+    shows_calls: ClassVar[bool] = False  # its timeline has each call of a collective
 
     @property
     def run(self) -> Run:
@@ -46,6 +51,18 @@ class Tables:
     def kernels(self, iterations: Ints) -> pl.DataFrame | None:
         """rank, peers (equal numbers do equal work), iteration, name, calls and seconds."""
         return None
+
+    def phases(self, iterations: Ints) -> list[Phase]:
+        """On the rank that takes least: the timer of any other also holds its waiting."""
+        run = self.run
+        timers = [m for m in run.metrics.values() if m.unit == "s" and (m.role == "compute" or m.quantity == "timer")]
+        if not timers or not (rows := totals_of(run, [m.name for m in timers]).filter(~pl.col("stepped"))).height:
+            return []
+        phase = pl.coalesce("phase", pl.col("metric").replace_strict({m.name: m.phase for m in timers}, default=None))
+        rows = rows.with_columns(phase=phase).filter(pl.col("phase").is_in([*FORWARD, *BACKWARD]).not_())
+        least = rows.filter(pl.col("iteration").is_in(iterations)).group_by("phase", "metric", "iteration").min()
+        usual = least.group_by("phase", "metric").agg(pl.median("value")).sort("metric")
+        return [Phase(name, time_s, metric) for name, metric, time_s in usual.rows()]
 
     def lateness(self) -> Lateness | None:
         return late_beyond_compute(self.run)
@@ -107,6 +124,28 @@ class Tables:
     def fix_calls(self, calls: Sequence[LongCall]) -> Fix:
         return ()
 
+    def beside_compute(self, rest_s: float) -> dict[str, float]:
+        """This rest of an iteration as transfers, waiting, and idle or unaccounted time."""
+        return logged_rest(self.schedule, rest_s)
+
+    def inside(self, part: str, part_s: float) -> pl.DataFrame:
+        """name and time_s of what makes up one of those parts or, without kernels, the compute."""
+        run = self.run
+        if part == "transfers":
+            return by_collective(self.traffic_by_rank().group_by(KIND).agg(pl.mean("exposed_s")), "exposed_s")
+        others = [*quantity_names(run, "timer"), *quantity_names(run, "input")]
+        timers = {"other_kernels": metric_names(run, "compute"), "waiting": metric_names(run, "wait")}
+        return typical_timers(run, others if part in ("idle", "unaccounted") else timers.get(part, []))
+
+    def caveats_on(self, parts: Mapping[str, float], least_s: float) -> list[str]:
+        """What a reader of these parts of an iteration has to know. `least_s` is worth a word."""
+        notes = []
+        if "transfers" in parts and self.run.ranks.height < 2:
+            notes.append("The log times no more than one rank, so its transfers include waiting for the others.")
+        if parts.get("unaccounted", 0) > sum(parts.values()) / 2:
+            notes.append("This log does not split most of its step. A PyTorch trace with record_shapes=True does.")
+        return notes
+
     def bandwidth_needs(self) -> list[Need]:
         """What it takes to hide the transfers of each ring pass."""
         return []
@@ -132,6 +171,16 @@ class Tables:
     def traffic_notes(self) -> list[str]:
         """What a reader of the traffic has to know about how it was reached."""
         return traffic.logged_notes(self.schedule)
+
+    def lack_of_traffic(self) -> str:
+        return f"This log times no collective and no transfer. {how_to_log_more(self.run)}"
+
+    def lack_of_sizes(self) -> str:
+        return "Without message sizes there is no bandwidth."
+
+    def may_be_larger(self, group: list[int]) -> bool:
+        """Whether one of `groups_of` may have members that were not loaded."""
+        return False
 
     def callers(self) -> pl.Expr:
         """How many ranks a collective's rows are a mean over. A rank that lacks one may just not have logged it."""

@@ -1,6 +1,7 @@
 """The tables of a trace."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -8,19 +9,20 @@ import numpy as np
 import polars as pl
 
 from ringprof_core.analysis.jobs.base import Schedule
-from ringprof_core.analysis.jobs.changes import FixCalls, FixHosts, FixKernels, FreeHosts
+from ringprof_core.analysis.jobs.changes import FixCalls, FixHosts, FixKernels, FreeHosts, ScaleWork
 from ringprof_core.analysis.jobs.coverage import missing_ranks
 from ringprof_core.analysis.jobs.ring.links import link_transfers
 from ringprof_core.analysis.jobs.ring.overlap import Need
 from ringprof_core.analysis.jobs.ring.tables import RingTables
 from ringprof_core.analysis.jobs.steps.peers import peer_groups
 from ringprof_core.analysis.jobs.steps.tables import Tables
-from ringprof_core.analysis.jobs.tables import Exposure, Fix, Idle, Lateness, LongCall, Route, Transfers
-from ringprof_core.analysis.jobs.totals import KEY
+from ringprof_core.analysis.jobs.tables import Exposure, Fix, Idle, Lateness, LongCall, Phase, Route, Transfers
+from ringprof_core.analysis.jobs.totals import KEY, in_whole_iteration, rank_iterations
 from ringprof_core.analysis.jobs.trace import tables_calls
-from ringprof_core.analysis.jobs.trace.measure import traffic
+from ringprof_core.analysis.jobs.trace.measure import beside_compute, traffic
 from ringprof_core.analysis.jobs.trace.measure.calls import clock_offsets
 from ringprof_core.analysis.jobs.trace.measure.idle import idle_by_cause, unseen_work
+from ringprof_core.analysis.jobs.trace.measure.layout import grouping
 from ringprof_core.analysis.jobs.trace.measure.members import communication_kernels
 from ringprof_core.analysis.jobs.trace.measure.work import has_gpu_work
 from ringprof_core.analysis.jobs.trace.replay.edits import time_in_loader
@@ -29,7 +31,7 @@ from ringprof_core.analysis.jobs.trace.replay.ring import ring_in_trace, ring_sc
 from ringprof_core.analysis.stats import Floats, Ints, median, medians
 from ringprof_core.model.intervals import union
 from ringprof_core.model.kernel_names import readable_name
-from ringprof_core.model.operations import COMPUTE, DURATION, SYNCHRONISE
+from ringprof_core.model.operations import COMPUTE, DURATION, OPTIMIZER, SYNCHRONISE
 from ringprof_core.model.run import Run
 from ringprof_core.text.units import seconds, upper_first
 
@@ -43,6 +45,8 @@ _IN_LOADER = pl.col("cause") == "data loader"
 
 class TraceTables(Tables):
     """Of any trace. On a CPU it shows no kernels or hosts, and does not tell a transfer from waiting."""
+
+    shows_calls = True
 
     @property
     def by_step(self) -> Run:
@@ -75,6 +79,18 @@ class TraceTables(Tables):
         missing = missing_ranks(self.run)
         return [f"The ring's links to ranks that were not loaded: {missing}."] if missing else []
 
+    def beside_compute(self, rest_s: float) -> dict[str, float]:
+        return beside_compute.traced_rest(self.schedule, rest_s)
+
+    def inside(self, part: str, part_s: float) -> pl.DataFrame:
+        return beside_compute.inside(self.run, part, part_s)
+
+    def caveats_on(self, parts: Mapping[str, float], least_s: float) -> list[str]:
+        notes, unseen = [], unseen_work(self.run, sum(parts.values()))
+        if float(beside_compute.exposed_by_call(self.run).filter("is_bound")["transfers"].sum()) > least_s:
+            notes.append("Some calls' other ranks are not loaded or not matched, so their transfers include waiting.")
+        return [*notes, upper_first(unseen)] if unseen else notes
+
     def bandwidth_needs(self) -> list[Need]:
         return ring.bandwidth_needs() if (ring := self.ring) else []
 
@@ -101,6 +117,18 @@ class TraceTables(Tables):
             lines.append(f"The hosts' clocks differ by up to {seconds(skew)}, and were aligned by the calls' ends.")
         return lines
 
+    def lack_of_traffic(self) -> str:
+        return "No communication ran in this trace's iterations."
+
+    def lack_of_sizes(self) -> str:
+        in_nsight = "Nsight's kernels state none; a PyTorch trace with record_shapes=True does."
+        way_out = in_nsight if self.run.format == "nsys" else "Profile with record_shapes=True."
+        return f"{super().lack_of_sizes()} {way_out}"
+
+    def may_be_larger(self, group: list[int]) -> bool:
+        found = grouping(self.run)
+        return any(list(one.ranks) == group for one in found.layout.groups if one.name in found.incomplete)
+
     def callers(self) -> pl.Expr:
         return pl.lit(self.run.ranks.height)  # a rank that lacks a collective never calls it
 
@@ -121,6 +149,11 @@ class GpuTraceTables(TraceTables):
         rows = rows.with_columns(name=pl.Series(map(readable_name, work.names), dtype=pl.String).gather(rows["name"]))
         peers = peer_groups(self.run, self.schedule.layout, ranks.to_numpy().astype(np.int64))
         return rows.group_by(*KEY, "name").sum().join(pl.DataFrame({"rank": ranks, "peers": peers}), "rank")
+
+    def phases(self, iterations: Ints) -> list[Phase]:
+        own = self.run.operations.lazy().filter(in_whole_iteration(self.run), kind=COMPUTE, phase=OPTIMIZER)
+        time_s, kernels = (own.select(DURATION.sum(), pl.len()).collect() / rank_iterations(self.run)).row(0)
+        return [Phase(OPTIMIZER, time_s, None, kernels, (ScaleWork(math.inf, OPTIMIZER),))]
 
     def lateness(self) -> Lateness | None:
         return _late_hosts(self.run, self.graph) if self._has_matched_calls else None
