@@ -8,13 +8,13 @@ if TYPE_CHECKING:
     from ringprof_core.analysis.across.scaling import scaling
     from ringprof_core.analysis.diagnosis import diagnose
     from ringprof_core.analysis.measure.summary import summarize
-    from ringprof_core.analysis.planning.api import plan
     from ringprof_core.analysis.replay.whatif import what_if
     from ringprof_core.analysis.stops.ending import ending
     from ringprof_core.analysis.stops.goodput import goodput
     from ringprof_core.errors import InputError
     from ringprof_core.model.run import Run
     from ringprof_core.notebook import efficiency, figures, load, report_html
+    from ringprof_core.planner import plan
 
 __all__ = [
     "InputError",
@@ -41,7 +41,7 @@ _HOMES = {
     "efficiency": "notebook",
     "ending": "analysis.stops.ending",
     "goodput": "analysis.stops.goodput",
-    "plan": "analysis.planning.api",
+    "plan": "planner",
     "figures": "notebook",
     "load": "notebook",
     "report_html": "notebook",

@@ -16,7 +16,7 @@ STAGES = [
     {"analysis"},
     {"charts"},
     {"report"},
-    {"notebook"},
+    {"notebook", "planner"},
     {"ui", "cli", "__main__", "__init__"},
 ]
 

@@ -7,8 +7,8 @@ from unittest.mock import patch
 
 from streamlit.testing.v1 import AppTest
 
-from ringprof_core.analysis.planning.api import plan
 from ringprof_core.analysis.planning.table import Row
+from ringprof_core.planner import plan
 
 JOBS: tuple[Row, ...] = (
     {"model": "llama-3-70b", "seq_len": 8192, "batch": 2048},

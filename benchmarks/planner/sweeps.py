@@ -5,8 +5,9 @@ from pathlib import Path
 
 import polars as pl
 
-from ringprof_core.analysis.planning.api import plan
-from ringprof_core.analysis.planning.table import Row, csv_rows, shape_of, table_of
+from ringprof_core.analysis.planning.table import Row, shape_of, table_of
+from ringprof_core.planner import plan, rows_in
+from ringprof_core.sources.blob import Blob
 
 _LLAMA = {"layers": 32, "hidden": 4096, "heads": 32, "gated": True}
 _USP_MODELS = {
@@ -31,7 +32,7 @@ def clusters(folder: Path) -> list[Cluster]:
     found = [
         Cluster(path.stem, runs)
         for path in sorted(folder.glob("*.csv"))
-        for runs in table_of(csv_rows(path.read_text(), path.name), path.name).partition_by("gpu_model")
+        for runs in table_of(rows_in(Blob(path.name, path)), path.name).partition_by("gpu_model")
     ]
     for name, convert in (("usp_a800_training", _usp), ("loongtrain_attention_64gpu", _loongtrain)):
         if (path := folder.parent / "tables" / f"{name}.csv").exists():

@@ -4,8 +4,6 @@ from argparse import Namespace
 
 import polars as pl
 
-from ringprof_core.analysis.planning.api import plan as make_plan
-from ringprof_core.analysis.planning.api import plan_candidates
 from ringprof_core.analysis.planning.launch import FRAMEWORKS, launch_text
 from ringprof_core.analysis.planning.models import MODELS
 from ringprof_core.analysis.planning.plans import Plan, for_people
@@ -13,6 +11,8 @@ from ringprof_core.analysis.planning.space import describe
 from ringprof_core.analysis.planning.table import CLUSTER, LAYOUT, MODEL, STATED, WORK, Row
 from ringprof_core.cli.arguments import Commands, add_command, positive
 from ringprof_core.cli.output import say, say_records, warn
+from ringprof_core.planner import plan as make_plan
+from ringprof_core.planner import plan_candidates
 from ringprof_core.text.units import seconds, signed_percent
 
 _SHOWN = 10

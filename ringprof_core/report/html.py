@@ -18,7 +18,7 @@ from ringprof_core.analysis.across.curve import fastest_per_gpu
 from ringprof_core.analysis.across.ranking import runs_table, winners_table
 from ringprof_core.analysis.diagnosis import diagnose
 from ringprof_core.analysis.measure.summary import caveats, layout_text
-from ringprof_core.analysis.planning.api import plan_for
+from ringprof_core.analysis.planning.job import plan_for
 from ringprof_core.analysis.stops.goodput import goodput_lines
 from ringprof_core.charts import theme
 from ringprof_core.charts.plan import plan_section

@@ -6,13 +6,13 @@ import polars as pl
 import pytest
 
 from ringprof_core.analysis.planning import calibration
-from ringprof_core.analysis.planning.api import plan, plan_candidates
 from ringprof_core.analysis.planning.estimate import screened
 from ringprof_core.analysis.planning.launch import launch_text
 from ringprof_core.analysis.planning.memory import Footprint
 from ringprof_core.analysis.planning.models import MODELS
 from ringprof_core.analysis.planning.step_time import RATES
 from ringprof_core.errors import InputError
+from ringprof_core.planner import plan, plan_candidates
 
 JOB = {"model": "llama-3-8b", "gpu_model": "H100", "gpus": 32, "seq_len": 4096, "batch": 128}
 GPT3 = {"model": "gpt-3-175b", "gpu_model": "A100", "gpus": 64, "seq_len": 2048, "batch": 64, "tp": 8, "pp": 8}

@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import pytest
@@ -42,14 +43,22 @@ def test_candidates_keep_their_order_and_never_see_their_own_times(cli, tmp_path
         TABLE.replace(",", "\t").upper(),
         "sep=;\nOur runs, in March\n\n" + TABLE.replace(",", ";"),
         f"```csv\n{TABLE}\n```",
+        "".join(f"| {line.replace(',', ' | ')} |\n" for line in (HEADER, "---," * 9 + "---", *ROWS)),
+        gzip.compress(TABLE.encode(), mtime=0),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_table_as_people_save_it_calibrates_alike(cli, tmp_path, saved):
     clean = written(tmp_path, TABLE)
     rows, _ = cli("plan", "--candidates", clean, "--measured", written(tmp_path, saved, "saved.csv"), "--json")
     assert rows == cli("plan", "--candidates", clean, "--measured", clean, "--json")[0]
     assert rows[0]["time_s"] == pytest.approx(5.125, rel=0.03)
+
+
+@pytest.mark.parametrize("table", ["tp\n1\n2\n", "tp,recompute\n1,\n2,\n", "tp,recompute\n1,none\n2,full\n"])
+def test_candidates_may_state_only_what_differs(cli, tmp_path, table):
+    rows, _ = cli("plan", "--model", "llama-3-8b", *JOB, "--candidates", written(tmp_path, table), "--json")
+    assert [row["tp"] for row in rows] == [1, 2]
 
 
 @pytest.mark.parametrize(

@@ -443,3 +443,17 @@ def test_cells_that_contradict_their_header_are_refused():
 def test_a_throughput_without_a_unit_says_what_it_is_taken_for():
     assert "samples a second are assumed" in notes(one_run("gpus,throughput\n8,212\n"))
     assert "assumed" not in notes(one_run("gpus,throughput (samples/s)\n8,212\n"))
+
+
+@pytest.mark.parametrize(
+    ("typed", "line"),
+    [
+        ("Our runs\n\n8 gpus: 2s\n\n16 gpus: 0s\n32 gpus: 1s\n", 5),
+        ("8 gpus: 2s\n16 gpus: 0s\n32 gpus: 1s\n", 2),
+        ("\n\ngpus, tokens/s\n8, 273,000\n16, 0\n32, 900,000\n", 5),
+        ("gpus 8 16 32\ntime_s 2 0 1\n", None),
+    ],
+    ids=["under a title", "sentences", "spaced commas", "on its side"],
+)
+def test_a_note_on_what_was_typed_names_its_own_line_or_none(typed, line):
+    assert [note.line for note in read(typed).runs[0].notes if "no usable time" in note.text] == [line]

@@ -1,7 +1,5 @@
 """The planner's one table: a row is a cluster, a model, a batch and a layout, and perhaps what was measured."""
 
-import csv
-import io
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -17,8 +15,6 @@ from ringprof_core.model.hardware import GIB, GPUS, Gpu, find_gpu
 from ringprof_core.model.model_config import Shape
 
 MOST_ROWS = 20_000
-MOST_BYTES = 5 * 2**20
-_HEADER_WITHIN = 20  # lines
 Row = dict[str, Any]
 
 
@@ -204,28 +200,3 @@ def table_of(rows: Iterable[Mapping[str, object]], name: str, job: Row | None = 
     if not whole:
         raise InputError(f"{name} has no rows. It needs a header with {', '.join(NEEDED)}, and a row a layout.")
     return as_table(whole)
-
-
-def csv_text(content: bytes, name: str) -> str:
-    if len(content) > MOST_BYTES:
-        raise LimitError(f"{name} is over {MOST_BYTES >> 20} MiB. Split it.")
-    return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace").lstrip()
-
-
-def csv_rows(text: str, name: str) -> list[Row]:
-    """As spreadsheets save it too: with semicolons or tabs, and with a title above the header."""
-    texts = [line for line in io.StringIO(text, newline=None) if not line.startswith("```")] or [""]
-    top = max(texts[:_HEADER_WITHIN], key=lambda line: len(COLUMNS.keys() & re.findall(r"\w+", line.lower())))
-    delimiter = max(",;\t", key=top.count)
-    try:
-        header, *lines = csv.reader(texts[texts.index(top) :], delimiter=delimiter)
-    except csv.Error as error:
-        raise InputError(f"{name} is not a CSV table ({error}).") from None
-    names = [cell.strip().lower().replace(" ", "_") for cell in header]
-    rows = [line for line in lines if any(map(str.strip, line))]
-    for number, line in enumerate(rows, 1):
-        if any(line[len(names) :]):
-            raise InputError(f"{name}, row {number} has more cells than the header. Quote cells that hold a comma.")
-    if delimiter == ";":  # there a comma is the decimal mark, even before three digits
-        rows = [[cell.replace(",", ".") for cell in line] for line in rows]
-    return [dict(zip(names, line, strict=False)) for line in rows]

@@ -25,23 +25,26 @@ _THOUSANDS = r"^[-+]?[1-9]\d{0,2}(%s\d{3})+$"
 
 
 class Cells:
-    def __init__(self, frame: pl.DataFrame, file: File, first_line: int, delimiter: str) -> None:
-        self.file, self.delimiter = file, delimiter
+    def __init__(
+        self, frame: pl.DataFrame, file: File, first_line: int | None, delimiter: str, fewest_cells: int = 2
+    ) -> None:
+        """A table that was typed on its side has no `first_line`. A row with fewer cells is taken for a remark."""
+        self.file, self.delimiter, self._has_lines = file, delimiter, first_line is not None
         frame = frame.select(name for name, dtype in frame.schema.items() if not dtype.is_nested())
         frame = frame.with_columns(pl.selectors.categorical().cast(pl.String), pl.selectors.enum().cast(pl.String))
         texts = [name for name, dtype in frame.schema.items() if dtype == pl.String]
-        keep = frame.select(pl.sum_horizontal(pl.all().is_not_null()) >= min(frame.width, 2)).to_series()
+        keep = frame.select(pl.sum_horizontal(pl.all().is_not_null()) >= min(frame.width, fewest_cells)).to_series()
         empty = [name for name in frame.columns if not frame[name].count()]
         if empty and frame.columns[0] not in empty and not keep.any():
             raise InputError(f"{file.name} has rows, but nothing under {', '.join(empty[:6])}. Check what wrote it.")
         if texts:  # repeated headers, comments and a Markdown table's rule
             is_header = pl.sum_horizontal(pl.col(name).eq_missing(name) for name in texts) > 1
             is_rule = pl.sum_horizontal(pl.col(name).str.contains(r"^:?-{2,}:?$") for name in texts) > 1
-            is_comment = pl.col(texts[0]).str.starts_with("#").fill_null(False)
+            is_comment = pl.col(texts[0]).str.contains("^(#|```)").fill_null(False)
             keep &= frame.select(~is_header & ~is_rule & ~is_comment).to_series()
-        self.frame, self.lines = frame if keep.all() else frame.filter(keep), keep.arg_true() + first_line
+        self.frame, self.lines = frame if keep.all() else frame.filter(keep), keep.arg_true() + (first_line or 1)
         if self.frame.height > 1 and _is_total(self.frame):
-            file.note("The last row is a total and was left out.", self.lines[-1])
+            self.note("The last row is a total and was left out.", self.lines[-1])
             self.frame, self.lines = self.frame[:-1], self.lines[:-1]
         if not self.frame.height:
             raise InputError(f"{file.name} is a table without rows. Add the figures under its header.")
@@ -107,7 +110,7 @@ class Cells:
         if is_duration(cells).any():
             numbers = numbers.fill_null(self._durations(name, cells))
         for row in (numbers.is_null() & cells.is_not_null()).arg_true().head(10):
-            self._note(f"Expected a number under {name}, found {column[row]!s:.40}. It was left out.", self.lines[row])
+            self.note(f"Expected a number under {name}, found {column[row]!s:.40}. It was left out.", self.lines[row])
         return self._without_cut_end(name, numbers)
 
     def _with_decimal_point(self, digits: pl.Series, is_rate: bool) -> pl.Series:
@@ -135,7 +138,7 @@ class Cells:
             raise self._error(marked, f"{doubt}. Write the number without it.")
 
     def _error(self, rows: pl.Series, cause: str) -> InputError:
-        return InputError(f"{self.file.name}, line {self.lines.filter(rows)[0]}: {cause}")
+        return InputError(f"{self.file.name}{f', line {self.lines.filter(rows)[0]}' * self._has_lines}: {cause}")
 
     def _durations(self, name: str, cells: pl.Series) -> pl.Series:
         """`12:30` is minutes and seconds, unless the header says hours."""
@@ -143,13 +146,13 @@ class Cells:
         if re.search(r"(?i)h:mm(?!:)|hours?\b|[(\[]h[)\]]", name):
             return (seconds * 60).zip_with(has_two_parts, seconds)
         if has_two_parts.sum() == cells.count() and not re.search(r"(?i)m:ss|min", name):
-            self._note(f"{name} is taken for minutes and seconds. Write `{name} (h:mm)` if it is hours and minutes.")
+            self.note(f"{name} is taken for minutes and seconds. Write `{name} (h:mm)` if it is hours and minutes.")
         return seconds
 
-    def _note(self, text: str, line: int | None = None) -> None:
+    def note(self, text: str, line: int | None = None) -> None:
         """A column may be read more than once."""
-        if Note(text, self.file.name, line) not in self.file.notes:
-            self.file.note(text, line)
+        if (note := Note(text, self.file.name, line if self._has_lines else None)) not in self.file.notes:
+            self.file.notes.append(note)
 
     def whole_numbers(self, name: str) -> pl.Series:
         """Also from labels, and from products such as `2 x 8`."""
@@ -200,10 +203,10 @@ class Cells:
             return numbers
         decimals = self.text(name).tail(50).str.extract(r"[.,](\d+)$").str.len_chars().fill_null(0)
         if decimals[:-1].n_unique() == 1 and decimals[-1] < decimals[0]:
-            self._note(f"The file ends inside a number ({self.frame[name][-1]}), which was left out.", self.lines[-1])
+            self.note(f"The file ends inside a number ({self.frame[name][-1]}), which was left out.", self.lines[-1])
             return numbers.scatter(len(numbers) - 1, None)
         if decimals[:-1].n_unique() > 1 and len(numbers) > 50:
-            self._note("The file has no final line end. If it was cut off, its last number is wrong.", self.lines[-1])
+            self.note("The file has no final line end. If it was cut off, its last number is wrong.", self.lines[-1])
         return numbers
 
 

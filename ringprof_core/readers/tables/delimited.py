@@ -3,6 +3,7 @@
 import csv
 import re
 import string
+from collections.abc import Collection
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -26,13 +27,14 @@ class Header(NamedTuple):
     names: list[str]
 
 
-def find_header(head: str) -> Header | None:
-    """The first row of words with a row of numbers under it. A row that names a rank or GPUs goes first."""
-    head = retyped(head) or head
+def find_header(head: str, known: Collection[str] = ()) -> Header | None:
+    """The first row of words with numbers under it. One that names a rank, GPUs or a `known` column goes first."""
+    head = typed.text if (typed := retyped(head)) else head
     lines = [
         (number, line) for number, line in enumerate(head[:65_536].split("\n", 200)[:200]) if re.search(r"\w", line)
     ]
-    if len(lines) > 2 and _is_one_column([line.strip() for _, line in lines[:_SURE_ROWS]]):
+    top = [line.strip() for _, line in lines[:_SURE_ROWS]]
+    if (len(top) > 2 and _is_one_column(top)) or (top and top[0].lower() in known):
         return Header(lines[0][0], ";", [lines[0][1].strip()])
     found = []
     for position, (number, line) in enumerate(lines[:40]):
@@ -48,7 +50,7 @@ def find_header(head: str) -> Header | None:
                 names = [*names[: width - 1], " ".join(names[width - 1 :])]  # as in `GPUs step time`
             fits = [len(row) >= 2 and any(map(NUMERIC.fullmatch, row)) for row in below]
             same_width = all(len(row) == len(names) for row in below)
-            is_keyed = are_key_headers(names)
+            is_keyed = are_key_headers(names) or any(name.lower() in known for name in names)
             is_lined_up = same_width and position < 5 and not re.search(r"[\d:=]", line)
             is_lone = len(lines) == 1 and not is_gap
             if is_keyed and (any(fits[:2]) or is_lone) and (not is_gap or is_lined_up):
@@ -86,11 +88,13 @@ def _has_timings(names: list[str], row: list[str]) -> bool:
     )
 
 
-def read_cells(file: File) -> Cells:
+def read_cells(file: File, known: Collection[str] = ()) -> Cells:
     chunks = file.chunks(trust_last_number=True)  # tables typed by hand seldom end with a line break
     first = b"".join(islice(chunks, 2))
-    first = typed.encode() if len(first) < LONGEST and (typed := retyped(first.decode())) else first
-    header = find_header(first[:262_144].decode(errors="replace"))
+    added_lines: int | None = 0
+    if len(first) < LONGEST and (typed := retyped(first.decode())):
+        first, added_lines = typed.text.encode(), typed.added_lines
+    header = find_header(first[:262_144].decode(errors="replace"), known)
     if header is None:
         raise InputError(f"{file.name} has no header row above its numbers. Add one, such as `gpus,time_s`.")
     file.limits.check("columns", len(header.names), file.name)
@@ -115,7 +119,8 @@ def read_cells(file: File) -> Cells:
         )
     edges = [name for name, header_text in zip(names, header.names, strict=True) if not header_text]
     frame = frame.drop("\0", *(name for name in edges if header.delimiter == "|" and not frame[name].count()))
-    return Cells(frame, file, header.line + 2, header.delimiter)
+    first_line = None if added_lines is None else header.line + 2 - added_lines
+    return Cells(frame, file, first_line, header.delimiter, fewest_cells=1 if known else 2)
 
 
 def _markdown_rows(text: bytes, file: File) -> bytes:

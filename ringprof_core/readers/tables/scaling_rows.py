@@ -32,7 +32,7 @@ def scaling_runs(cells: Cells, columns: dict[str, str], chosen: Mapping[str, str
     file, table = cells.file, _table(cells, columns, chosen)
     counted = table["gpus"].is_between(1, SPECS["gpus"].most).fill_null(False)
     for line in table["line"].filter(~counted).head(10):
-        file.note("This row has no usable GPU count and was left out.", line)
+        cells.note("This row has no usable GPU count and was left out.", line)
     settings = {header: texts.filter(counted) for header, texts in setting_columns(cells, columns).items()}
     table = table.filter(counted)
     file.limits.check("files", table.height, file.name, "the number of runs")
@@ -43,7 +43,7 @@ def scaling_runs(cells: Cells, columns: dict[str, str], chosen: Mapping[str, str
         if (record := _record(row)).keys() - {"tokens"}:
             jobs.setdefault((series, row["gpus"], variant), (_facts(row, series, variant), []))[1].append(record)
         else:
-            file.note("This row has no usable time or throughput and was left out.", row["line"])
+            cells.note("This row has no usable time or throughput and was left out.", row["line"])
     part = Part(file.source(), tuple(file.notes), None)
     runs = [
         _run(f"{series} {gpus}gpu {variant or ''}".strip(), part, *job) for (series, gpus, variant), job in jobs.items()

@@ -1,6 +1,7 @@
 """What people type in place of a table: columns lined up with spaces, a table on its side, or `8 gpus: 1.92s`."""
 
 import re
+from typing import NamedTuple
 
 from ringprof_core.readers.tables.headers import are_key_headers
 from ringprof_core.readers.tables.units import LARGER_PART, suffix_unit
@@ -26,23 +27,35 @@ def with_tabs(text: str, gap: str) -> str:
     return re.sub(rf"(?:{gap}|\t)[ \t]*+(?![(\[])", "\t", re.sub(r"(?m)^[ \t]+|(?<=\S)[ \t]+$", "", text))
 
 
-def retyped(text: str) -> str | None:
-    """As an upright table with tabs, if it is one of these forms. A title may stand above it."""
+class Retyped(NamedTuple):
+    text: str  # an upright table with tabs
+    added_lines: int | None  # above those that were typed. None where its rows were typed as columns.
+
+
+def retyped(text: str) -> Retyped | None:
+    """If it is one of these forms. A title may stand above it."""
     lines = [line for line in text.split("\n") if re.search(r"\d", line)] if len(text) < LONGEST else []
     if not lines:
         return None
-    rows = _from_sentences(lines) or _from_its_side(lines) or _from_its_side(lines[1:]) or _from_spaced_commas(text)
-    return "".join("\t".join(row) + "\n" for row in rows) if rows else None
+    forms = (
+        (_from_sentences(text.split("\n"), len(lines)), 1),
+        (_from_its_side(lines) or _from_its_side(lines[1:]), None),
+        (_from_spaced_commas(text), len(text.lstrip().split("\n")) - len(text.split("\n"))),
+    )
+    return next((Retyped("".join("\t".join(row) + "\n" for row in rows), added) for rows, added in forms if rows), None)
 
 
-def _from_sentences(lines: list[str]) -> list[list[str]] | None:
+def _from_sentences(lines: list[str], with_numbers: int) -> list[list[str]] | None:
+    """A row for each line, so that the lines keep their numbers."""
     lines = [re.sub(_OTHER_SIZES, lambda size: f"{size[1] or size[2]} gpus", line[:100]) for line in lines]
-    found = [match for line in lines if len(line) < 100 and (match := _SIZE_AND_FIGURE.fullmatch(line))]
+    matches = [_SIZE_AND_FIGURE.fullmatch(line) if len(line) < 100 else None for line in lines]
+    found = list(filter(None, matches))
     kinds = {((match["of"] or match["of_"]).lower(), (match["name"] or "figure").lower()) for match in found}
-    if len(kinds) != 1 or len(found) < max(len(lines) - 1, min(len(lines), 2)):
+    if len(kinds) != 1 or len(found) < max(with_numbers - 1, min(with_numbers, 2)):
         return None
     [(counted, name)] = kinds
-    return [[f"{counted}s", name], *([match["count"] or match["count_"], match["figure"]] for match in found)]
+    rows = ([match["count"] or match["count_"], match["figure"]] if match else [] for match in matches)
+    return [[f"{counted}s", name], *rows]
 
 
 def _from_spaced_commas(text: str) -> list[list[str]] | None:

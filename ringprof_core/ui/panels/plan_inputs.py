@@ -1,24 +1,22 @@
 """What the Plan page asks. The answers live in the workspace's view, so links and the report have them too."""
 
+import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 
 import streamlit as st
 
-from ringprof_core.analysis.planning.api import job_of_row, plan_for
+from ringprof_core.analysis.planning.job import job_of_row, plan_for
 from ringprof_core.analysis.planning.models import MODELS
 from ringprof_core.analysis.planning.plans import Plan, make_plan
 from ringprof_core.analysis.planning.runs import has_shape, job_of
 from ringprof_core.analysis.planning.table import (
     LAYOUT,
     MODEL,
-    MOST_BYTES,
     STATED,
     Row,
     completed,
-    csv_rows,
-    csv_text,
     overlaid,
     parsed,
     table_of,
@@ -29,12 +27,15 @@ from ringprof_core.model.facts import FactSpec
 from ringprof_core.model.hardware import GPUS
 from ringprof_core.model.model_config import read_config
 from ringprof_core.model.run import Run
+from ringprof_core.planner import rows_in
+from ringprof_core.sources.blob import Blob
 from ringprof_core.ui import choices, show
 from ringprof_core.ui.workspace.sessions import workspace
 
 _KEY = "plan_"
 _OWN, _TYPED, _TABLE = "run", "typed", "plan_measured"
 _START = {"gpu_model": "H100", "gpus": 64, "seq_len": 8192, "batch": 256}
+_MOST_MB = 5
 _START_MODEL = "llama-3-8b"
 _TOKENS = FactSpec("Token budget", float, "For GPU hours, as in 2T.", most=1e18)
 _MORE = ("gpus_per_node", "network_gbit_s", "gpu_memory", "precision", "flash", "overlap", "selective_ops")
@@ -48,7 +49,7 @@ def _anchor() -> Run | None:
 
 
 def _table_rows() -> list[Row]:
-    return csv_rows(workspace().typed.get(_TABLE, ""), "The measured table")
+    return list(json.loads(workspace().typed.get(_TABLE) or "[]"))
 
 
 def _loaded_job() -> Row:
@@ -153,7 +154,7 @@ def _upload(label: str, kind: str, take: Callable[[bytes, str], None]) -> None:
         except InputError as error:
             workspace().problems.append(error)
 
-    st.file_uploader(label, kind, key=key, on_change=arrived, max_upload_size=MOST_BYTES >> 20)
+    st.file_uploader(label, kind, key=key, on_change=arrived, max_upload_size=_MOST_MB)
 
 
 def _take_config(content: bytes, name: str) -> None:
@@ -161,6 +162,6 @@ def _take_config(content: bytes, name: str) -> None:
 
 
 def _take_table(content: bytes, name: str) -> None:
-    text = csv_text(content, name)
-    table_of(csv_rows(text, name), name, _offered())  # a table that cannot be read must not replace one that can
-    workspace().typed[_TABLE] = text
+    rows = rows_in(Blob(name, content))
+    table_of(rows, name, _offered())  # a table that cannot be read must not replace one that can
+    workspace().typed[_TABLE] = json.dumps(rows)

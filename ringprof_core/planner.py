@@ -1,32 +1,29 @@
 """`plan()`: the planner, from files, names and keywords."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from ringprof_core.analysis.planning.job import job_of_row, stated_job
 from ringprof_core.analysis.planning.models import MODELS
 from ringprof_core.analysis.planning.plans import Evidence, Plan, evidence_of, make_plan
-from ringprof_core.analysis.planning.runs import has_shape, job_of
 from ringprof_core.analysis.planning.table import (
-    CLUSTER,
-    MODEL,
-    MOST_BYTES,
-    STATED,
-    WORK,
+    COLUMNS,
+    MOST_ROWS,
     Row,
-    csv_rows,
-    csv_text,
     overlaid,
-    parsed,
     table_of,
 )
 from ringprof_core.errors import InputError
-from ringprof_core.model.model_config import Shape, read_config
+from ringprof_core.model.model_config import MAX_BYTES, Shape, read_config
 from ringprof_core.model.run import Run
+from ringprof_core.readers.tables.delimited import read_cells
+from ringprof_core.sources.blob import Blob, Budget
+from ringprof_core.sources.limits import Limits
+from ringprof_core.sources.unpack import unpack
 
 Model = str | PathLike[str] | Shape | None
 Table = Any  # a CSV file's path, a polars or pandas frame, or a list of dicts
@@ -54,14 +51,6 @@ def plan(
     return make_plan(job, runs, table, tokens)
 
 
-def plan_for(runs: Sequence[Run]) -> Plan | None:
-    """For the last run that states a shape, on its own cluster. None if the runs say too little."""
-    try:
-        return plan(runs)
-    except InputError:
-        return None
-
-
 def plan_candidates(
     candidates: Table,
     runs: Sequence[Run] = (),
@@ -79,18 +68,6 @@ def plan_candidates(
     return evidence.estimate(table, tokens), evidence
 
 
-def stated_job(runs: Sequence[Run], shape: Shape | None, stated: dict[str, object]) -> Row:
-    if strangers := sorted(set(stated) - {*STATED, "gpu"}):
-        raise InputError(f"A plan has no {strangers[0]!r}. It takes {', '.join(STATED)}.")
-    anchor = next((run for run in reversed(runs) if has_shape(run)), runs[-1] if runs else None)
-    of_model = asdict(shape) if shape else {}
-    return overlaid(job_of(anchor) if anchor else {}, of_model | parsed(stated))
-
-
-def job_of_row(row: Row) -> Row:
-    return {name: row[name] for name in CLUSTER | MODEL | WORK}
-
-
 def _shape(model: Model) -> Shape | None:
     if model is None or isinstance(model, Shape):
         return model
@@ -99,22 +76,30 @@ def _shape(model: Model) -> Shape | None:
     path = Path(model) / "config.json" if Path(model).is_dir() else Path(model)
     if not path.exists():
         raise InputError(f"The model {str(model)!r} is neither a config.json nor one of {', '.join(MODELS)}.")
-    return read_config(_content(path), path.name)
+    try:
+        with path.open("rb") as file:
+            return read_config(file.read(MAX_BYTES + 1), path.name)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def rows_in(blob: Blob) -> list[Row]:
+    """A table is split as any other is, however it was saved or typed."""
+    for file in unpack(blob, Budget(Limits.current())):
+        if isinstance(file, InputError):
+            raise file
+        cells = read_cells(file, known=COLUMNS)
+        rows = cells.frame.head(MOST_ROWS + 1).rename(lambda header: header.lower().replace(" ", "_"))
+        if cells.delimiter == ";":  # there a comma is the decimal mark, even before three digits
+            rows = rows.with_columns(pl.all().str.replace(",", "."))
+        return rows.to_dicts()
+    return []
 
 
 def _table(source: Table, name: str, job: Row, measures: bool = True) -> pl.DataFrame:
     rows: Iterable[Row] = source
     if isinstance(source, str | PathLike):
-        name = Path(source).name
-        rows = csv_rows(csv_text(_content(Path(source)), name), name)
+        rows = rows_in(Blob(name := Path(source).name, Path(source)))
     elif hasattr(source, "to_dict"):
         rows = source.to_dicts() if isinstance(source, pl.DataFrame) else source.to_dict("records")
     return table_of(rows if measures else ({**row, "time_s": None, "memory_gib": None} for row in rows), name, job)
-
-
-def _content(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
