@@ -7,6 +7,7 @@ from ringprof_core.analysis.across.ranking import rankings, runs_figures, runs_t
 from ringprof_core.analysis.across.scaling import series_of
 from ringprof_core.analysis.across.series import sweeps
 from ringprof_core.charts.scaling import scaling_charts, scaling_table
+from ringprof_core.text.tables import filled
 from ringprof_core.ui import show
 from ringprof_core.ui.frame import current_run
 from ringprof_core.ui.intake import facts_editor
@@ -52,4 +53,4 @@ if alone:
     show.csv_button(runs_figures(alone), "unmatched")
 if all_series:
     with st.expander("All figures"):
-        show.known_columns(scaling_table(all_series), "scaling")
+        show.table(filled(scaling_table(all_series)), "scaling")

@@ -15,6 +15,7 @@ from ringprof_core.model.run import Run
 from ringprof_core.report.run_row import run_row
 from ringprof_core.sources import Blob
 from ringprof_core.text.html_table import html_table
+from ringprof_core.text.tables import filled
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,9 +29,8 @@ class Runs(list[Run]):
     """A list that a notebook displays as a table."""
 
     def _repr_html_(self) -> str:
-        rows = [run_row(run) for run in self]
-        header = [name for name in next(iter(rows), ()) if any(row[name] is not None for row in rows)]
-        return html_table(header, ([row[name] for name in header] for row in rows))
+        table = filled(map(run_row, self))
+        return html_table(table.columns, table.rows())
 
 
 def load(

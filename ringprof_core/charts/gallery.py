@@ -30,6 +30,7 @@ from ringprof_core.charts.trend import trend_chart
 from ringprof_core.charts.whatif import bandwidth_chart
 from ringprof_core.errors import InputError
 from ringprof_core.model.run import Run
+from ringprof_core.text.units import listed
 
 
 def charts_of_run(
@@ -93,5 +94,4 @@ def _named(name: str, chart: Chart | None) -> Chart | None:
 
 def _require(run: Run, what: str, wanted: object, offered: Sequence[object]) -> None:
     if wanted is not None and wanted not in offered:
-        listed = ", ".join(map(str, offered[:12])) or "none"
-        raise InputError(f"{run.name} has no {what} {wanted!r}. It has {listed}.")
+        raise InputError(f"{run.name} has no {what} {wanted!r}. It has {listed(offered, 12) or 'none'}.")

@@ -27,6 +27,7 @@ from ringprof_core.charts.theme import (
     text,
 )
 from ringprof_core.model.hardware import GIB
+from ringprof_core.text.tables import filled
 from ringprof_core.text.units import count, number, percent, seconds
 
 AXES = {axis: LAYOUT[axis].label for axis in LAYOUT if axis != "zigzag"}
@@ -61,17 +62,15 @@ class PlanSection:
     about: str
     headline: str
     notes: list[str]
-    rows: list[dict[str, str]]
+    rows: pl.DataFrame
     charts: list[Chart]
     launch: dict[str, str]
 
 
 def plan_section(plan: Plan, chosen_text: str | None = None) -> PlanSection:
-    chosen, rows = plan.chosen(chosen_text), [for_people(row) for row in plan.to_dicts(_REPORTED)]
-    filled = [name for name in rows[0] if any(row[name] for row in rows)]
+    chosen, rows = plan.chosen(chosen_text), filled(map(for_people, plan.to_dicts(_REPORTED))).fill_null("")
     launch = {f"{name}: {describe(chosen)}": launch_text(name, chosen) for name in FRAMEWORKS if chosen["fit"] != "no"}
-    cells = [{name: row[name] or "" for name in filled} for row in rows]
-    return PlanSection(plan.about(), plan.headline(), plan.notes(), cells, plan_charts(plan, chosen), launch)
+    return PlanSection(plan.about(), plan.headline(), plan.notes(), rows, plan_charts(plan, chosen), launch)
 
 
 def _subtitle(plan: Plan) -> str:

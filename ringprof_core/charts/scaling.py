@@ -27,6 +27,7 @@ from ringprof_core.charts.theme import (
     log2_axis,
     text,
 )
+from ringprof_core.text.tables import as_frame
 from ringprof_core.text.units import display_unit
 
 Forecasts = Mapping[str, Sequence[Forecast]]  # by series
@@ -64,7 +65,7 @@ def _points(all_series: Sequence[Series]) -> pl.DataFrame:
         for series in all_series
         for point in series.points
     ]
-    return pl.DataFrame(rows, infer_schema_length=None)
+    return as_frame(rows)
 
 
 def scaling_charts(all_series: Sequence[Series], simulated: bool, forecasts: Forecasts | None = None) -> list[Chart]:

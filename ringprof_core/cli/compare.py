@@ -8,7 +8,7 @@ from ringprof_core.analysis.across.compare import Comparison, more_or_less, requ
 from ringprof_core.analysis.across.pairs import NO_VERDICT, Changes, Pair, compare_sets, timed
 from ringprof_core.cli import arguments as flags
 from ringprof_core.cli.arguments import Commands, add_command
-from ringprof_core.cli.output import say, say_frame, say_json, say_table, warn
+from ringprof_core.cli.output import say, say_json, say_records, say_table, warn
 from ringprof_core.cli.training import read_sides
 from ringprof_core.errors import InputError
 from ringprof_core.text.escaping import code_span, markdown
@@ -70,7 +70,7 @@ def _say_changes(changes: Changes) -> None:
     say(changes.headline())
     if changes.pairs[1:]:
         say()
-        say_frame(changes.table().drop("warnings", strict=False))
+        say_records(changes.table().drop("warnings", strict=False))
         for line in changes.warning_lines():
             say(line)
     for line in changes.unpaired_lines():
@@ -83,7 +83,7 @@ def _say_changes(changes: Changes) -> None:
         say_table(("part", "change"), [(part, signed_seconds(change)) for part, change in parts])
     if pair.result.operations:
         say()
-        say_frame(pair.result.operations_table())
+        say_records(pair.result.operations_table())
     for label, text in _findings(pair.result):
         say(f"{label}: {text}")
 

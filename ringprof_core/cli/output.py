@@ -8,13 +8,14 @@ import math
 import os
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any
 
 import polars as pl
 
 from ringprof_core.errors import InputError
 from ringprof_core.text.escaping import one_line, printable
+from ringprof_core.text.tables import filled
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -70,13 +71,8 @@ def say_json(value: Any) -> None:
     _write(sys.stdout, json.dumps(_for_json(value), indent=2))
 
 
-def say_records(rows: Sequence[Mapping[str, object]]) -> None:
-    """Without the columns that no row fills."""
-    header = [name for name in rows[0] if any(row[name] is not None for row in rows)]
-    say_table(header, [[row[name] for name in header] for row in rows])
-
-
-def say_frame(table: pl.DataFrame) -> None:
+def say_records(rows: pl.DataFrame | Iterable[Mapping[str, object]]) -> None:
+    table = filled(rows)
     say_table(table.columns, table.rows())
 
 

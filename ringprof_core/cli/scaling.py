@@ -11,7 +11,7 @@ from ringprof_core.analysis.across.series import Sweep, sweeps
 from ringprof_core.analysis.measure.summary import gpus_text
 from ringprof_core.analysis.planning.forecast import continuations
 from ringprof_core.cli.arguments import Commands, add_command
-from ringprof_core.cli.output import say, say_frame, say_json, say_records, warn
+from ringprof_core.cli.output import say, say_json, say_records, warn
 from ringprof_core.cli.training import read_training_runs
 from ringprof_core.text.units import number, seconds
 
@@ -44,11 +44,11 @@ def scaling(arguments: Namespace) -> None:
         say(f"{winner}\n")
     for ranking in ranked:
         say(" ".join([f"{ranking.title}: {ranking.headline()}.", *ranking.warnings]))
-        say_frame(ranking.table())
+        say_records(ranking.table())
         say()
     if alone := unmatched(found, ranked):
         say("With no other GPU count or layout of the same work:")
-        say_frame(runs_table(alone))
+        say_records(runs_table(alone))
 
 
 def _rankings_of(series: Series, ranked: list[Ranking]) -> list[dict[str, object]]:

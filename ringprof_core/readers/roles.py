@@ -5,18 +5,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from ringprof_core.model.metrics import BACKWARD, FORWARD, INFERRED, JOB_METRICS, Metric
+from ringprof_core.readers.steps.vocabulary import COMMUNICATING, LOADING, WAITING
 
 _JOB_METRICS = {metric.name: metric for metric in JOB_METRICS}
 _WORDS = {
-    "wait": r"wait\w*|idle|stall\w*|blocked|exposed",
-    "comm": r"send\w*|sent|recv|receive\w*|comm|comms|communication|transfer\w*|p2p|nccl|sync|a2a|alltoall"
-    r"|(all)?reduce|(all)?gather|(reduce)?scatter|broadcast",
+    "wait": WAITING,
+    "comm": COMMUNICATING,
     "compute": r"comp|comput\w+|attn|attention|kernel|matmul|gemm|flash",
     "total": r"total|e2e|iter|iteration|elapsed|wall|overall",
 }
 _PASSES = {"forward": {*FORWARD}, "backward": {*BACKWARD}, "optimizer": {"optimizer", "optim", "opt", "update"}}
 _FILLERS = {"time", "duration", "latency", "step", "pass", "per", "train", "training", "batch", "it", "loop", "speed"}
-_LOADING = {"data", "dataloader", "dataload", "loader", "load", "loading", "input", "fetch", "io"}
 _COLLECTIVE = re.compile(r"sync|reduce|gather|scatter|broadcast|a2a|alltoall")
 _STATISTIC = re.compile(r"min|max|avg|mean|median|std|p\d\d|start|timestamp|kernels")
 
@@ -85,7 +84,8 @@ def _infer(name: str, unit: str) -> Metric:
         return Metric(name, unit, "bytes", channel, direction)
     if unit != "s":
         return Metric(name, unit)
-    if _LOADING & set(words) and set(words) <= _LOADING | _FILLERS | {"wait", "iter"}:
+    loading = {word for word in words if re.fullmatch(LOADING, word)}
+    if loading and set(words) <= loading | _FILLERS | {"wait", "iter"}:
         return Metric(name, unit, quantity="input")
     if not matched:
         whole = set(words) <= _FILLERS - {"pass"} and set(words) != {"speed"}

@@ -9,7 +9,6 @@ from typing import Any
 
 import jinja2
 import plotly.graph_objects as go
-import polars as pl
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
@@ -55,7 +54,6 @@ def render(runs: Sequence[Run], options: Options | None = None) -> str:
         review=review,
         charts=charts_of(review),
         plan=plan and plan_section(plan, options.planned_layout),
-        frame=pl.DataFrame,
         goodput_lines=goodput_lines,
         headline=headline(review),
         featured=featured_runs(review),

@@ -7,7 +7,7 @@ from ringprof_core.analysis.grouping import grouped
 from ringprof_core.analysis.measure.summary import gpu_count_text
 from ringprof_core.model.facts import BY_USER, SPECS
 from ringprof_core.model.run import Run
-from ringprof_core.text.units import count
+from ringprof_core.text.units import count, listed
 
 _MOST_NOTES = 10
 _MOST_NAMED = 4  # runs that share an entry
@@ -24,7 +24,7 @@ def provenance(runs: Sequence[Run]) -> list[Entry]:
     """Runs of which the same is said share an entry."""
     entries = [Entry(run.name, _facts(run), _notes(run)) for run in runs]
     alike = grouped((entry for entry in entries if entry.facts or entry.notes), lambda one: (one.facts, one.notes))
-    return [group[0]._replace(names=_listed([entry.names for entry in group])) for group in alike]
+    return [group[0]._replace(names=listed([one.names for one in group], _MOST_NAMED)) for group in alike]
 
 
 def _facts(run: Run) -> tuple[Fact, ...]:
@@ -48,7 +48,3 @@ def _text(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return f"{value:,.15g}" if isinstance(value, int | float) else str(value)
-
-
-def _listed(names: list[str]) -> str:
-    return f"{names[0]} and {len(names) - 1} more" if names[_MOST_NAMED:] else ", ".join(names)

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
 from decimal import Decimal
 
 _SECONDS = {
@@ -113,6 +114,11 @@ def count(number_of: int, noun: str) -> str:
     return f"{number_of:,} {noun}{'' if number_of == 1 else 's'}"
 
 
+def listed(names: Sequence[object], most: int) -> str:
+    """`a, b and 3 more`."""
+    return ", ".join(map(str, names[:most])) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
 def rank_list(ranks: list[int] | tuple[int, ...]) -> str:
     """`rank 3`, `ranks 8 to 15`, `ranks 1, 4 and 9`."""
     if len(ranks) == 1:
@@ -120,7 +126,7 @@ def rank_list(ranks: list[int] | tuple[int, ...]) -> str:
     if len(ranks) > 2 and ranks[-1] - ranks[0] == len(ranks) - 1:
         return f"ranks {ranks[0]} to {ranks[-1]}"
     if len(ranks) > 8:
-        return f"ranks {', '.join(map(str, ranks[:6]))} and {len(ranks) - 6} more"
+        return f"ranks {listed(ranks, 6)}"
     return f"ranks {', '.join(map(str, ranks[:-1]))} and {ranks[-1]}"
 
 

@@ -53,11 +53,6 @@ def table(frame: pl.DataFrame, name: str | None = None, **columns: Any) -> None:
         csv_button(frame, name)
 
 
-def known_columns(frame: pl.DataFrame, name: str | None = None, **columns: Any) -> None:
-    """A table without the columns that no row fills."""
-    table(frame.select(column.name for column in frame if column.count()), name, **columns)
-
-
 def csv_button(frame: pl.DataFrame, name: str) -> None:
     download("CSV", lambda: without_formulas(frame).write_csv(), f"{name}.csv", key=f"csv_{name}", type="tertiary")
 

@@ -66,6 +66,21 @@ def test_the_same_steps_as_a_log_a_table_and_events_give_one_answer(name, usual,
     assert (first is None and not has_clock) or is_guessed or first == pytest.approx(median(planted), rel=0.015)
 
 
+@pytest.mark.parametrize(
+    ("part", "role", "quantity"),
+    [
+        *((name, "wait", None) for name in ("stall_ms", "blocked_ms", "wait_ms")),
+        *((name, "comm", None) for name in ("allreduce_ms", "a2a_ms", "send_ms")),
+        *((name, "other", "input") for name in ("reader_ms", "input_ms", "data_ms")),
+    ],
+)
+def test_a_part_of_a_step_has_one_role_in_a_log_and_in_a_table(part, role, quantity):
+    log = lines(lambda i: f"step {i} | loss 2.5 | step_time 0.5 | {part} 100")
+    table = f"step,step_time,{part}\n" + lines(lambda i: f"{i},0.5,100")
+    for run in map(one_run, (log, table)):
+        assert [(one.role, one.quantity) for one in run.metrics.values() if one.role != "total"] == [(role, quantity)]
+
+
 @pytest.mark.parametrize("records", [12, 13, 200])
 @pytest.mark.parametrize("form", ["step {} | loss 2.5 | time {:.2f}", "{},{:.2f}"])
 def test_a_time_that_creeps_up_is_never_taken_for_a_total(records, form):

@@ -15,6 +15,7 @@ from ringprof_core.analysis.measure.timing import timing
 from ringprof_core.analysis.stops.ending import ending
 from ringprof_core.errors import InputError
 from ringprof_core.model.run import Run
+from ringprof_core.text.tables import as_frame, filled
 from ringprof_core.text.units import percent, seconds, signed_percent, signed_seconds
 
 
@@ -59,11 +60,11 @@ class Comparison:
             }
             for one in self.operations
         ]
-        return pl.DataFrame([column for column in pl.DataFrame(rows) if column.count()])
+        return filled(rows)
 
     def operations_figures(self) -> pl.DataFrame:
         """For a spreadsheet: numbers, with their units in the headers."""
-        return pl.DataFrame(list(map(vars, self.operations)), infer_schema_length=None)
+        return as_frame(map(vars, self.operations))
 
     def notable_parts(self) -> list[tuple[str, float]]:
         """Empty where the logs do not break an iteration down."""

@@ -25,7 +25,8 @@ from ringprof_core.analysis.grouping import clustered, grouped
 from ringprof_core.analysis.measure.summary import gpu_count_column, gpus_text
 from ringprof_core.analysis.stops.ending import ending
 from ringprof_core.model.run import Run
-from ringprof_core.text.units import seconds, signed_percent
+from ringprof_core.text.tables import as_frame, filled
+from ringprof_core.text.units import listed, seconds, signed_percent
 
 Sides = tuple[list[Run], list[Run]]  # the baseline's runs, and the new ones
 NO_VERDICT = "no verdict"
@@ -84,9 +85,8 @@ class Changes:
         unjudged, result = self.unjudged, self.leading.result
         if not unjudged or (result.verdict is None and not self.unpaired_base):
             return self._on_pairs()
-        listed = ", ".join(run.name for run in unjudged[:_MOST_NAMED])
-        listed += f" and {len(unjudged) - _MOST_NAMED} more" if unjudged[_MOST_NAMED:] else ""
-        gap = f"No verdict on the baseline's {listed}: there is no comparable new run."
+        named = listed([run.name for run in unjudged], _MOST_NAMED)
+        gap = f"No verdict on the baseline's {named}: there is no comparable new run."
         return f"{self._on_pairs()} {gap}" if result.verdict == "slower" else f"{gap} {self._on_pairs()}"
 
     def _on_pairs(self) -> str:
@@ -102,7 +102,7 @@ class Changes:
 
     def table(self) -> pl.DataFrame:
         """As text, with only the columns that say something."""
-        return pl.DataFrame([column for column in self._by_pair(_row) if column.count()])
+        return filled(self._by_pair(_row))
 
     def figures(self) -> pl.DataFrame:
         """For a spreadsheet: numbers, with their units in the headers."""
@@ -110,7 +110,7 @@ class Changes:
 
     def _by_pair(self, row: Callable[[Comparison, int | str | None], dict[str, object]]) -> pl.DataFrame:
         sizes = gpu_count_column([pair.new for pair in self.pairs])
-        return pl.DataFrame(list(map(row, (pair.result for pair in self.pairs), sizes)), infer_schema_length=None)
+        return as_frame(map(row, (pair.result for pair in self.pairs), sizes))
 
     def warning_lines(self) -> list[str]:
         """Each warning once, after the new runs that it is about."""

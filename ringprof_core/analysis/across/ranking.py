@@ -17,6 +17,7 @@ from ringprof_core.analysis.measure.summary import Summary, gpu_count_column, gp
 from ringprof_core.analysis.stops.ending import ending
 from ringprof_core.model.mesh import AXES
 from ringprof_core.model.run import Run
+from ringprof_core.text.tables import as_frame
 from ringprof_core.text.units import number, percent, seconds
 
 _TRAITS: dict[str, Callable[[Run], object]] = {
@@ -114,7 +115,7 @@ def runs_figures(runs: Sequence[Run]) -> pl.DataFrame:
         }
         for s, gpus in zip(map(summarize, runs), gpu_count_column(runs), strict=True)
     ]
-    return pl.DataFrame(rows, infer_schema_length=None)
+    return as_frame(rows)
 
 
 def _texts(runs: Sequence[Run], always: Sequence[str] = ()) -> pl.DataFrame:

@@ -31,7 +31,7 @@ from ringprof_core.analysis.jobs.totals import by_rank
 from ringprof_core.analysis.measure.iteration_times import mean_time_s, settled_times
 from ringprof_core.analysis.stats import median, medians, ratio
 from ringprof_core.model.run import Run, quantity_names
-from ringprof_core.text.units import amount, count, percent, rank_list, seconds, upper_first
+from ringprof_core.text.units import amount, count, listed, percent, rank_list, seconds, upper_first
 
 _MILD = 1.1  # the slowest of many healthy GPUs can come near this pace
 _LEAST_SHARE_IF_MILD = 0.025
@@ -86,9 +86,8 @@ def _who(run: Run, ranks: tuple[int, ...]) -> tuple[str, str, bool]:
     nodes = run.layout.by_node(ranks)
     if any(len(node) == 1 for node in nodes):
         return "slow_gpu", upper_first(rank_list(ranks)), len(ranks) == 1
-    names = ", ".join(run.layout.node_name(node[0]) for node in nodes[:MOST_OF_A_KIND])
-    more = f" and {len(nodes) - MOST_OF_A_KIND} more" * (len(nodes) > MOST_OF_A_KIND)
-    return "slow_node", f"Node{'s' * (len(nodes) > 1)} {names}{more}", len(nodes) == 1
+    names = listed([run.layout.node_name(node[0]) for node in nodes], MOST_OF_A_KIND)
+    return "slow_node", f"Node{'s' * (len(nodes) > 1)} {names}", len(nodes) == 1
 
 
 def _undo(run: Run, ranks: tuple[int, ...], iterations: tuple[int, ...] | None) -> Fix:

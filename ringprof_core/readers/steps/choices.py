@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ringprof_core.errors import AmbiguousColumns, InputError
 from ringprof_core.readers.steps.table import Key, Table
 from ringprof_core.readers.steps.vocabulary import COUNTERS, PARTS, TIMES, may_be_a_time
-from ringprof_core.text.units import to_base
+from ringprof_core.text.units import listed, to_base
 
 _CHOICES = ("time", "interval", "clock", "iteration", "rank", "iterations_per_s", "throughput", "tokens_per_s")
 
@@ -53,7 +53,7 @@ def question(file: str, cause: str, table: Table, meanings: tuple[str, ...] = _C
     others = [name for name in names if table.keys[name].meaning not in COUNTERS and may_be_a_time(name)]
     example = shlex.quote((table.named(*TIMES)[:1] or others or ["NAME"])[-1])
     return AmbiguousColumns(
-        f"{file}: {cause}. It has {', '.join(names[:20])}. Say which is which: in the app, or as with --column "
+        f"{file}: {cause}. It has {listed(names, 20)}. Say which is which: in the app, or as with --column "
         f"time={example} (one step), interval={example} (since the record before) or clock={example} (a running "
         "total); add --column time_unit=ms where it gives no unit.",
         tuple(names),

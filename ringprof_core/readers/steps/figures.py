@@ -29,7 +29,7 @@ from ringprof_core.readers.steps.table import (
 )
 from ringprof_core.readers.steps.timing import Timing, cold_starts, tick_of, times_one_step
 from ringprof_core.readers.steps.vocabulary import PARTS, RATES, TIMES, phase_of, words_of
-from ringprof_core.text.units import count
+from ringprof_core.text.units import count, listed
 
 RATE_METRICS = [metric for metric, _ in RATES.values()]
 COARSE_CLOCK = Note("The clock is too coarse for single steps, so neighbours share their mean. A long stall shows.")
@@ -157,7 +157,7 @@ def _notes(loop: Loop, timing: Timing | None, parts: dict[str, float], rates: di
     yield Note(f"Read as {kind}, from line {table[LINE][0]:.0f} on: {'; '.join(taken)}.")
     used = {*parts, timing and timing.key}
     if left_out := [name for name in table.named(*TIMES, *PARTS) if name not in used and table.usual(name)]:
-        yield Note(f"These times are not used: {', '.join(left_out[:12])}. To use one, give --column time=NAME.")
+        yield Note(f"These times are not used: {listed(left_out, 12)}. To use one, give --column time=NAME.")
     if dialect and dialect.remark:
         yield Note(dialect.remark)
     if restarts := np.sum(loop.longest[AGAIN] > 0):

@@ -40,10 +40,17 @@ _STEP_TIMES = (
     r"^itime\b",
     r"\bend to end\b",  # torchtitan
 )
+#: The words for a part of a step. `roles` reads the names of a table's and a ring's metrics by them too.
+LOADING = r"data|dataload\w*|load\w*|reader|input|fetch|io|rtime"
+WAITING = r"wait\w*|idle|stall\w*|blocked|exposed"
+COMMUNICATING = (
+    r"send\w*|sent|recv|receive\w*|comms?|communication|transfer\w*|p2p|nccl|sync|a2a|alltoall|(all)?reduce"
+    r"|(all)?gather|(reduce)?scatter|broadcast"
+)
 _PARTS = {
-    "input": r"\b(data|dataload\w*|load\w*|reader|fetch|io|rtime)\b",
-    "wait": r"\b(wait\w*|idle|barrier)\b",
-    "comm": r"\b(comms?|communication|all ?reduce|all ?gather|reduce|sync|nccl)\b",
+    "input": rf"\b({LOADING})\b",
+    "wait": rf"\b({WAITING}|barrier)\b",  # in a ring's log, a barrier's timer is not the wait in its steps
+    "comm": rf"\b({COMMUNICATING})\b",
     "compute": r"\b(comp|compute|computation|(forward|fwd) (backward|bwd))\b",
     "forward": r"\b(forward|fwd|fw)\b",
     "backward": r"\b(backward|bwd|bw)\b",

@@ -18,6 +18,7 @@ from ringprof_core.readers.tables.tidy_runs import tidy_runs
 from ringprof_core.sources import File, parquet
 from ringprof_core.sources.text import JSON_START
 from ringprof_core.storage.bundle import FOOTER_KEY, read_bundle
+from ringprof_core.text.units import listed
 
 _DAMAGE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError, KeyError, TypeError)
 
@@ -53,7 +54,7 @@ def read(file: File, options: Options) -> list[Run] | list[Piece]:
     if columns.keys() & {"gpus", "nodes", "dp"}:
         return scaling_runs(cells, columns, options.columns)
     raise AmbiguousColumns(
-        f"{file.name} is a table, but none of its columns ({', '.join(cells.frame.columns[:12])}) is clearly a step, "
+        f"{file.name} is a table, but none of its columns ({listed(cells.frame.columns, 12)}) is clearly a step, "
         "a rank or a GPU count. Say which is which: in the app, or with --column gpus=HEADER (or iteration=, or rank=) "
         "and --column time=HEADER.",
         tuple(cells.frame.columns),

@@ -11,6 +11,7 @@ from ringprof_core.errors import InputError
 from ringprof_core.model.run import Note
 from ringprof_core.readers.tables.units import durations, is_duration, suffix_unit, with_units
 from ringprof_core.sources import File
+from ringprof_core.text.units import listed
 
 _MISSING = ["", "-", "–", "—", "n/a", "na", "#n/a", "nan", "null", "none", "oom", "?", "\\n"]
 _CELL = r"^(?P<digits>[-+]?[\d.,]*\d[.,]?(?:e[-+]?\d+)?)(?P<suffix>[a-zµμ%/]*)$"
@@ -36,7 +37,7 @@ class Cells:
         keep = frame.select(pl.sum_horizontal(pl.all().is_not_null()) >= min(frame.width, fewest_cells)).to_series()
         empty = [name for name in frame.columns if not frame[name].count()]
         if empty and frame.columns[0] not in empty and not keep.any():
-            raise InputError(f"{file.name} has rows, but nothing under {', '.join(empty[:6])}. Check what wrote it.")
+            raise InputError(f"{file.name} has rows, but nothing under {listed(empty, 6)}. Check what wrote it.")
         if texts:  # repeated headers, comments and a Markdown table's rule
             is_header = pl.sum_horizontal(pl.col(name).eq_missing(name) for name in texts) > 1
             is_rule = pl.sum_horizontal(pl.col(name).str.contains(r"^:?-{2,}:?$") for name in texts) > 1

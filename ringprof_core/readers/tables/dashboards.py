@@ -15,6 +15,7 @@ from ringprof_core.readers.steps.vocabulary import may_be_a_time
 from ringprof_core.readers.tables.cells import Cells
 from ringprof_core.readers.tables.pieces import Piece, piece_of
 from ringprof_core.readers.tables.units import words_of
+from ringprof_core.text.units import listed
 
 _TENSORBOARD = {"wall time", "step", "value"}
 _STEPS = ("train/global_step", "trainer/global_step", "global_step", "iteration", "iter", "step", "_step", "Step")
@@ -58,7 +59,7 @@ def export_pieces(cells: Cells, chosen: Mapping[str, str]) -> list[Piece]:
     if not pieces and questions and any(map(may_be_a_time, others)):
         raise AmbiguousColumns(f"{questions[0]} If none is a time: {_WAY_OUT}", tuple(headers), questions[0].meanings)
     if not pieces:
-        only = ", ".join(others[:6]) or "steps"
+        only = listed(others, 6) or "steps"
         raise InputError(f"{cells.file.name} is a W&B export with no step time or clock in it, only {only}. {_WAY_OUT}")
     return pieces
 

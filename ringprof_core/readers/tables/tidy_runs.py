@@ -16,6 +16,7 @@ from ringprof_core.readers.naming import gpus_in_name, run_name, seconds_of
 from ringprof_core.readers.registry import READERS
 from ringprof_core.readers.roles import infer_metrics, with_declared
 from ringprof_core.readers.tables.pieces import Piece
+from ringprof_core.text.units import listed
 
 
 def tidy_runs(members: list[tuple[Part[Any], Piece]]) -> list[Run]:
@@ -55,7 +56,7 @@ def _run(job: same_job.Job[Piece]) -> Run:
     metrics |= {name: metric for name, metric in first.declared.items() if name in metrics}
     unplaced = [m.name for m in metrics.values() if (m.unit, m.role, m.quantity) == ("s", "other", None)]
     if unplaced and first.is_wide:
-        text = f"Not counted as compute, communication or waiting: {', '.join(unplaced[:12])}."
+        text = f"Not counted as compute, communication or waiting: {listed(unplaced, 12)}."
         notes.append(Note(f"{text} Give a role under Metric roles, or with --role NAME=ROLE."))
     name = first.name or run_name([part.source for part in parts])
     name += f" {first.facts.gpus}gpu" if first.facts.gpus and not first.name and len(parts[0].content) > 1 else ""

@@ -6,7 +6,7 @@ import streamlit as st
 from ringprof_core.errors import NotALog
 from ringprof_core.sources.hub_client import NeedsToken
 from ringprof_core.text.escaping import markdown
-from ringprof_core.text.units import count
+from ringprof_core.text.units import count, listed
 from ringprof_core.ui import show
 from ringprof_core.ui.intake.fetching import token_field
 from ringprof_core.ui.intake.mapping_form import mapping_forms
@@ -40,9 +40,8 @@ def _problems(space: Workspace) -> None:
 def _failed_uploads(space: Workspace) -> None:
     """They stay named on every page, since every figure may be wrong without them."""
     if failed := [f"{name} ({cause.rstrip('.')})" for name, cause in space.failed_uploads.items()]:
-        more = f" and {len(failed) - _MOST_NAMED:,} more" if failed[_MOST_NAMED:] else ""
         show.error(
-            f"The upload failed for {', '.join(failed[:_MOST_NAMED])}{more}. What you see lacks "
+            f"The upload failed for {listed(failed, _MOST_NAMED)}. What you see lacks "
             f"{'these files' if failed[1:] else 'this file'}. Files that you add later join their run."
         )
         st.button("Go on without", key="without_uploads", type="tertiary", on_click=space.failed_uploads.clear)

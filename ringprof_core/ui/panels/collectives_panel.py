@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import polars as pl
 import streamlit as st
 
 from ringprof_core.analysis.jobs.bus import KIND, kind_name
@@ -14,6 +13,7 @@ from ringprof_core.model.mesh import AXES
 from ringprof_core.model.run import Run
 from ringprof_core.text.escaping import markdown
 from ringprof_core.text.glossary import explain
+from ringprof_core.text.tables import filled
 from ringprof_core.text.units import upper_first
 from ringprof_core.ui import chart_events, choices, show
 from ringprof_core.ui.panels.timeline_panel import open_call
@@ -30,7 +30,7 @@ def collectives_tab(run: Run, benchmarks: Sequence[Run]) -> None:
         return
     show.chart(charts.collectives_chart(run))
     show.caption(" ".join(what_is_missing(run)))
-    show.known_columns(pl.DataFrame(collective_rows(run), infer_schema_length=None).rename(upper_first))
+    show.table(filled(collective_rows(run)).rename(upper_first))
     _way_to_a_call(run)
     if arrivals := charts.arrivals_chart(run):
         st.subheader("Who arrives last?", help=explain("Last to arrive"))

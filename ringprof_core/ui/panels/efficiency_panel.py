@@ -10,6 +10,7 @@ from ringprof_core.analysis.efficiency.contents import account_notes, contents
 from ringprof_core.analysis.efficiency.operators import operator_table
 from ringprof_core.charts import efficiency as charts
 from ringprof_core.model.run import Run
+from ringprof_core.text.tables import filled
 from ringprof_core.ui import chart_events, choices, show
 from ringprof_core.ui.panels import mfu_panel
 from ringprof_core.ui.panels.findings import finding_cards
@@ -76,5 +77,5 @@ def operators_tab(run: Run) -> None:
         "Share of peak": st.column_config.ProgressColumn(format="percent", min_value=0, max_value=1, color="blue"),
         "Operator": st.column_config.TextColumn(width=260),
     }
-    show.known_columns(shown, None, **columns)
+    show.table(filled(shown), None, **columns)
     show.csv_button(table, "operator_table")

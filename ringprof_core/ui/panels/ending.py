@@ -7,7 +7,7 @@ from ringprof_core.analysis.stops.pictures import stack_groups
 from ringprof_core.charts.stops import calls_chart
 from ringprof_core.model.run import Run
 from ringprof_core.text.escaping import code_span, markdown, one_line, printable
-from ringprof_core.text.units import rank_list, upper_first
+from ringprof_core.text.units import listed, rank_list, upper_first
 from ringprof_core.ui import show
 from ringprof_core.ui.panels.selection import open_page
 
@@ -22,7 +22,7 @@ def ending_panel(run: Run) -> None:
         if end.state != "unknown":
             st.markdown(f"{_ICONS[end.state]} {markdown(end.headline)}", help=end.place and markdown(end.place))
         return
-    hosts = f" Host: {', '.join(failure.hosts[:8])}." if failure.hosts else ""
+    hosts = f" Host: {listed(failure.hosts, 8)}." if failure.hosts else ""
     st.error(f"**{markdown(end.headline)}** {markdown(failure.text + hosts)}", icon=":material/error:")
     with st.container(horizontal=True, vertical_alignment="center"):
         st.markdown(markdown(failure.advice), width="stretch")

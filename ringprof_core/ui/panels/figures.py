@@ -13,6 +13,7 @@ from ringprof_core.model.hardware import find_gpu
 from ringprof_core.model.run import Run
 from ringprof_core.text.escaping import markdown
 from ringprof_core.text.glossary import explain
+from ringprof_core.text.tables import as_frame
 from ringprof_core.text.units import UNKNOWN, amount, count, number, percent, seconds
 from ringprof_core.ui import show
 from ringprof_core.ui.intake.facts_editor import enter_facts
@@ -115,8 +116,4 @@ def runs_table(runs: Sequence[Run]) -> None:
         }
         for run, s, gpus in zip(runs, map(summarize, runs), gpu_count_column(runs), strict=True)
     ]
-    show.table(
-        pl.DataFrame(rows, infer_schema_length=None),
-        "runs",
-        **{"Time (s)": st.column_config.NumberColumn(format="%.4g")},
-    )
+    show.table(as_frame(rows), "runs", **{"Time (s)": st.column_config.NumberColumn(format="%.4g")})

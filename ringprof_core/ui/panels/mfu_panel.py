@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-import polars as pl
 import streamlit as st
 
 from ringprof_core.analysis.efficiency import mfu
@@ -14,6 +13,7 @@ from ringprof_core.model.hardware import GPUS
 from ringprof_core.model.model_config import MAX_BYTES, read_config
 from ringprof_core.model.run import Run
 from ringprof_core.text.glossary import explain
+from ringprof_core.text.tables import as_frame
 from ringprof_core.text.units import number, percent, typed_number
 from ringprof_core.ui import choices, show
 from ringprof_core.ui.intake import facts_editor
@@ -160,7 +160,7 @@ def _peak_rates() -> None:
             }
             for gpu in GPUS.values()
         ]
-        st.dataframe(pl.DataFrame(rows, infer_schema_length=None), hide_index=True, placeholder="none")
+        st.dataframe(as_frame(rows), hide_index=True, placeholder="none")
         st.caption(
             "These are dense rates; data sheets often print the sparse one, which is twice that. The V100's and T4's "
             "bf16 stands for fp16, and the MI250X's figures are one die's."

@@ -9,14 +9,14 @@ from ringprof_core.analysis.planning.space import describe
 from ringprof_core.analysis.planning.table import Row
 from ringprof_core.charts.plan import AXES, axes_chart, checks_chart
 from ringprof_core.text.escaping import without_formulas
+from ringprof_core.text.tables import filled
 from ringprof_core.ui import choices, show
 
 
 def ranking(plan: Plan) -> None:
     layouts = plan.shortlist
     choices.select("Chosen layout", "plan_layout", list(layouts), next(iter(layouts)))
-    table = pl.DataFrame([for_people(row) for row in layouts.values()], infer_schema_length=None)
-    show.table(table.select(column.fill_null("") for column in table if column.count()))
+    show.table(filled(map(for_people, layouts.values())).fill_null(""))
     show.download(
         f"CSV of all {plan.ranked.height:,}",
         lambda: without_formulas(_flat(plan.table())).write_csv(),

@@ -12,6 +12,7 @@ from ringprof_core.model.benchmark import training_runs
 from ringprof_core.model.run import Run
 from ringprof_core.text.escaping import markdown
 from ringprof_core.text.glossary import explain
+from ringprof_core.text.units import listed
 from ringprof_core.ui import choices, show
 from ringprof_core.ui.frame import require_runs
 from ringprof_core.ui.workspace.sessions import workspace
@@ -42,7 +43,7 @@ def choose_sides(runs: Sequence[Run]) -> Sides:
         show.caption(f"{doubt} Swap them if it is wrong.")
     newest = [run.name for run in usual[1]]
     if not {*base, *new}.intersection(newest):
-        label = markdown(f"Compare the newest: {newest[0]}{f' and {len(newest) - 1} more' * bool(newest[1:])}")
+        label = markdown(f"Compare the newest: {listed(newest, 1)}")
         st.button(label, on_click=_keep_sides, args=(base, newest), icon=":material/update:")
     return [by_name[name] for name in base], [by_name[name] for name in new]
 

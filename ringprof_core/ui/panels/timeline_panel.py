@@ -1,6 +1,5 @@
 """One iteration on lanes, with its choice of ranks and its zoom."""
 
-import polars as pl
 import streamlit as st
 
 from ringprof_core.analysis.jobs.coverage import how_to_log_more
@@ -11,6 +10,7 @@ from ringprof_core.charts.timeline import timeline_chart
 from ringprof_core.model.run import Run
 from ringprof_core.report.perfetto import chrome_trace
 from ringprof_core.text.glossary import explain
+from ringprof_core.text.tables import filled
 from ringprof_core.text.units import amount, seconds
 from ringprof_core.ui import chart_events, choices, show
 from ringprof_core.ui.panels import selection, views
@@ -96,12 +96,7 @@ def _longest(line: Timeline, window: timeline.Window) -> None:
     ]
     if rows:
         st.subheader("The longest events in view")
-        table = pl.DataFrame(rows, infer_schema_length=None)
-        show.table(
-            table.select(
-                column.fill_null("") if column.dtype == pl.String else column for column in table if column.count()
-            )
-        )
+        show.table(filled(rows).fill_null(""))
 
 
 def _set_window(line: Timeline, window: timeline.Window | None) -> None:

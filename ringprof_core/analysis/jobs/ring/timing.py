@@ -21,7 +21,7 @@ from ringprof_core.model.layout import Layout
 from ringprof_core.model.memo import once_per_run
 from ringprof_core.model.run import Run, metric_names
 from ringprof_core.text.asking import ask_for
-from ringprof_core.text.units import seconds
+from ringprof_core.text.units import listed, seconds
 
 SAME_TOTALS = 0.25  # of what adding each phase's slowest rank would add: ranks whose totals differ less had no barrier
 WAITS_IMPLAUSIBLE = "The wait timer reads microseconds although the transfers outlast the compute, so it is not used."
@@ -179,9 +179,8 @@ def _left_out(run: Run, grid: Grid) -> str | None:
     names = metric_totals(run).filter(pl.col("metric").is_in(names))["metric"].unique().sort().to_list()
     if not names:
         return None
-    listed = [f"{name} ({seconds(median(by_rank(run, [name])['value']))})" for name in names[:MOST_NAMED]]
-    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
+    times = [f"{name} ({seconds(median(by_rank(run, [name])['value']))})" for name in names]
     return (
-        f"Logged, but not part of the iteration's time: {', '.join(listed)}{more}. "
+        f"Logged, but not part of the iteration's time: {listed(times, MOST_NAMED)}. "
         "To count a time that no other holds, give it the role compute or wait."
     )

@@ -41,6 +41,7 @@ from ringprof_core.model.layout import Layout
 from ringprof_core.model.memo import remembered
 from ringprof_core.model.mesh import AXES
 from ringprof_core.model.run import Run
+from ringprof_core.text.units import listed
 
 NO_OPERATIONS = "This run was saved without its operations, so it is not replayed. Load the traces themselves."
 _UNSEEN_WORK = "This run cannot answer that: its stages do their work outside PyTorch's operators."
@@ -107,7 +108,7 @@ class TraceSchedule(LockstepSchedule):
             case ScaleTransfers(axis=str(axis)) if axis not in members["axis"]:
                 return f"none of its communication is known to be on the axis {AXES.get(axis, axis)}."
             case ScaleWork(name=str(name)) if name not in (names := self.work_names()):
-                return f"it has no class, phase, operator or kernel named {name}. It has {', '.join(names[:15])}, ..."
+                return f"it has no class, phase, operator or kernel named {name}. It has {listed(names, 15)}."
             case Balance() if not is_pipeline:
                 return "it has neither a pipeline's stages nor a ring's steps to even out."
             case Resize():
