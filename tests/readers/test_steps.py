@@ -30,6 +30,9 @@ NAMES = {
 }
 
 
+TENS = range(10, 101, 10)
+
+
 def step_time(data):
     """The median, or None for a question."""
     loaded = read(data)
@@ -239,3 +242,31 @@ def test_lines_of_one_shape_keep_their_own_signs_and_widths():
     run = one_run(lines(lambda i: f"run-{i} step-{7**i} loss {(-1) ** i * 1.5} dt={printed[i]}s", range(8)))
     expected = [(7**i, float(text)) for i, text in enumerate(printed) if float(text) > 0]
     assert run.samples["iteration", "value"].rows() == expected
+
+
+def stamped_steps(steps):
+    """From triples of a second, a step and a rank that the line does not name."""
+    return "".join(f"{stamp(at)} step {step} | loss 2.{rank} | step_time 1.00{rank}\n" for at, step, rank in steps)
+
+
+@pytest.mark.parametrize("times", [5, 30])
+def test_ranks_that_print_in_blocks_without_a_prefix_are_no_restarts(times):
+    blocks = ((block + step, rank) for block in range(0, 100 * times, 100) for rank in (0, 1) for step in TENS)
+    run = one_run(stamped_steps((step, step, rank) for step, rank in blocks))
+    assert run.iterations["iteration", "attempt"].rows() == [(step, 0) for step in range(10, 100 * times + 1, 10)]
+
+
+@pytest.mark.parametrize("times", [5, 30])
+def test_a_job_that_resumes_ever_further_on_restarted_however_often(times):
+    run = one_run(stamped_steps((1000 * start + step, 50 * start + step, 0) for start in range(times) for step in TENS))
+    assert (run.iterations["iteration"].max(), run.iterations["attempt"].max()) == (50 * times + 50, times - 1)
+
+
+def test_a_count_that_keeps_starting_over_is_an_inner_loop():
+    run = one_run(stamped_steps((100 * lap + step, step, 0) for lap in range(30) for step in TENS))
+    assert (run.iterations.height, run.iterations["attempt"].max()) == (300, 0)
+
+
+def test_two_jobs_that_began_together_stay_two_in_one_file():
+    runs = read(stamped_steps((pace * step, step, 0) for pace in (1, 1.2) for step in TENS)).runs
+    assert [run.iterations.height for run in runs] == [10, 10]

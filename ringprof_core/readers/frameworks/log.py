@@ -18,7 +18,7 @@ from ringprof_core.readers.events.figures import stamp_of
 from ringprof_core.readers.naming import seconds_of
 from ringprof_core.readers.same_job import SAME_MOMENT_S
 from ringprof_core.readers.steps.clock import Column, step_times
-from ringprof_core.readers.steps.counting import restart_lines
+from ringprof_core.readers.steps.counting import are_late, restart_lines
 from ringprof_core.readers.steps.table import ATTEMPT, COVERS, LINE, RANK, STAMP, STEP, Table, stacked
 from ringprof_core.sources import File
 
@@ -99,18 +99,13 @@ def starts_of(printed: Table, said: pl.DataFrame, start_up: str) -> list[Start]:
 
 
 def _by_process(rows: Table) -> Iterator[Table]:
-    """Ranks without a prefix print into each other's lines, so a step that falls need not be a new start.
-
-    It is none if it has the figures or the moment that this step had before, or if the clock falls with it.
-    """
+    """Without the lines that only repeat a step, however late: with the same figures, or at the same moment."""
     for own in rows.groups(RANK):
         _, firsts, steps = np.unique(own[STEP], return_index=True, return_inverse=True)
-        first, stamps = own.rows(firsts[steps]), own[STAMP]
-        figures = own.columns.keys() - {LINE, STAMP}
+        first, figures = own.rows(firsts[steps]), own.columns.keys() - {LINE, STAMP}
         is_same = np.all([np.fmax(own[name], 0) == np.fmax(first[name], 0) for name in figures], axis=0)
-        is_repeat = (own[LINE] > first[LINE]) & (is_same | (abs(stamps - first[STAMP]) <= SAME_MOMENT_S))
-        is_late = (stamps[0] <= stamps) & (stamps < np.fmax.accumulate(stamps) - SAME_MOMENT_S)
-        restarts = restart_lines(own.rows(~is_repeat & ~is_late), STEP)
+        is_repeat = (own[LINE] > first[LINE]) & (is_same | (abs(own[STAMP] - first[STAMP]) <= SAME_MOMENT_S))
+        restarts = restart_lines(own.rows(~is_repeat & ~are_late(own[STEP], own[STAMP])), STEP)
         yield own.adding({ATTEMPT: np.searchsorted(restarts, own[LINE], side="right").astype(float)}).rows(~is_repeat)
 
 

@@ -21,6 +21,7 @@ from ringprof_core.readers.steps.table import (
     STAMP,
     STEP,
     Key,
+    Rows,
     Table,
     commonest,
     known,
@@ -208,7 +209,7 @@ def numbered(table: Table, counter: str, wraps: bool, length: float) -> Table:
     """
     kept, epochs, restarts = _falls(table, counter, wraps)
     table = table.rows(np.array(kept)) if len(kept) < len(table) else table
-    if len(restarts) >= _MOST_RESTARTS:
+    if len(restarts) >= _MOST_RESTARTS and not _are_checkpoints(table[counter][restarts]):
         table = table.adding({AGAIN: np.isin(np.arange(len(table)), restarts).astype(float)})
         epochs, restarts = epochs + restarts, []
     counts, (lap, attempt, offset) = table[counter], np.zeros((3, len(table)))
@@ -224,10 +225,30 @@ def numbered(table: Table, counter: str, wraps: bool, length: float) -> Table:
     return stacked([own if own[STEP][-1] < 2**31 else own.rows(own[STEP] < 2**31) for own in stretches])
 
 
+def _are_checkpoints(counts: Column) -> bool:
+    """A job that resumes does so ever further on, and an inner loop starts where it did before."""
+    return bool((np.diff(counts) >= 0).all() and counts[-1] > counts[0])
+
+
 def restart_lines(table: Table, counter: str) -> Column:
     """Those of one process at which its count starts again, in a log that counts no epochs."""
     kept, _, restarts = _falls(table, counter, wraps=False)
     return table[LINE][[kept[at] for at in restarts]]
+
+
+def are_late(counts: Column, stamps: Column) -> Rows:
+    """Another rank's lines in a block: the clock falls with the count, and each step has the moment that it had before.
+
+    A job that ran beside this one, and was appended to it, reaches its steps at other moments.
+    """
+    is_late, moments, latest = np.zeros(len(counts), bool), dict[float, float](), np.fmax.accumulate(stamps)
+    if (np.diff(stamps) < 0).any():
+        for rows in np.split(np.arange(len(counts)), np.flatnonzero((np.diff(counts) < 0) & (np.diff(stamps) < 0)) + 1):
+            apart = abs(stamps[rows] - [moments.get(count, np.nan) for count in counts[rows].tolist()])
+            if len(known(apart)) and known(apart).max() <= SAME_MOMENT_S:
+                is_late[rows] = stamps[rows] <= latest[rows[0]]
+            moments |= zip(counts[rows].tolist(), stamps[rows].tolist(), strict=True)
+    return is_late
 
 
 def _falls(table: Table, counter: str, wraps: bool) -> tuple[list[int] | range, list[int], list[int]]:
@@ -239,7 +260,7 @@ def _falls(table: Table, counter: str, wraps: bool) -> tuple[list[int] | range, 
     has_copies = ((changes == 0) & (np.diff(epoch_column) == 0)).any()
     count, epoch, total, stamp = np.array([table[counter], epoch_column, table.total(counter), table[STAMP]]).tolist()
     kept, epochs, restarts, start = [0], list[int](), list[int](), 0
-    for row in range(1, len(count)):
+    for row in (np.flatnonzero(~are_late(table[counter], table[STAMP])[1:]) + 1).tolist():
         if count[row] <= count[last := kept[-1]]:
             recent = kept[max(start, len(kept) - _LATE) :]
             is_new_epoch = epoch[row] > epoch[last] and (count[row] < count[last] or count[last] == total[last])
