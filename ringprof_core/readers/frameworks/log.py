@@ -74,6 +74,8 @@ class Start:
 
 def split(lines: pl.DataFrame, patterns: Mapping[str, str]) -> Table:
     """A column for each pattern, which is NaN where a line lacks it. `lines` are as `extracts.picked` gives them."""
+    if lines.is_empty():
+        return Table({}, {LINE: np.empty(0)})
     numbers = {
         name: pl.col("text").str.extract(_with_number(pattern)).str.replace_all(",", "").cast(pl.Float64, strict=False)
         for name, pattern in {**patterns, _WORLD: r"\[rank-\d+/#\]"}.items()

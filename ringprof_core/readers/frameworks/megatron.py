@@ -77,15 +77,15 @@ def read(file: File, options: Options) -> list[Attempt]:
 
 def _steps(lines: pl.DataFrame, file: File) -> Table:
     """Megatron's own timestamp goes before a launcher's."""
-    table = split(lines, _FIGURES)
-    own = split(lines.with_columns(pl.col("text").str.extract(r"(\[[^\[]*)iteration\s+\d").fill_null("")), {})[STAMP]
+    own_stamp = pl.col("text").str.extract(r"\[([^\[]*)iteration +[0-9]").fill_null("")
+    table = split(lines.with_columns(own_stamp + pl.col("text")), _FIGURES)
     seconds = np.fmax(table.positive("ms") / 1000, table.positive("s"))
     batch = np.where(table[BATCH] >= 0, table[BATCH], (table["consumed"] / table[STEP].clip(1)).round())
     is_timed = (seconds > 0) & (table[STEP] >= 0)
     for line, text in lines.filter(~is_timed).head(file.limits.kept_lines).rows():
         file.notes.append(Note(text.strip(), file.name, line, unread=True))
     columns = {TIME: seconds, BATCH: batch, "samples_per_s": batch / seconds, TOKENS: batch * table["length"]}
-    return table.adding(columns | {STAMP: np.where(own > 0, own, table[STAMP])}).rows(is_timed)
+    return table.adding(columns).rows(is_timed)
 
 
 def _from_blocks(blocks: list[int], timers: list[Figures]) -> Table:
