@@ -37,8 +37,8 @@ def _diagnosis(run: Run) -> Diagnosis:
         not_checked += outcome.not_checked
     allowed = (allowing_for_profiler(run, one) if one.kind == "host_bound" else one for one in findings)
     findings = [one for one in allowed if one]
-    lines = list(dict.fromkeys(checked)), _with_one_way_out(run, not_checked)
-    return Diagnosis(sorted(findings, key=_urgency), *lines, gain_together_s(run, findings))
+    checked, not_checked = list(dict.fromkeys(checked)), _with_one_way_out(run, not_checked)
+    return Diagnosis(sorted(findings, key=_urgency), checked, not_checked, gain_together_s(run, findings))
 
 
 def _urgency(found: Finding) -> tuple[bool, bool, int, float]:

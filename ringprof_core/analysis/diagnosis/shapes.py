@@ -78,5 +78,5 @@ def period_of(iterations: Ints, is_hit: Bools, fewest: int = FEWEST_BEATS + 1) -
 
 def how_often(numbers: Ints, when: Bools) -> str:
     """As in `in 40 of 100 iterations`. A log that prints every 50th has far more iterations than records."""
-    noun = "logged records" if len(numbers) > 1 and np.median(np.diff(numbers)) > 1 else "iterations"
+    noun = "logged records" if len(numbers) > 1 and median(np.diff(numbers)) > 1 else "iterations"
     return f"in {when.sum():,} of {len(when):,} {noun}"

@@ -213,6 +213,11 @@ def missing_facts(run: Run) -> tuple[str, ...]:
     return (*shape, *peak) if (shape := missing_shape(run)) else ()
 
 
+def needs_facts(run: Run) -> bool:
+    """Some are missing, or those that are stated make no model."""
+    return bool(missing_facts(run) or shape_problem(run.facts))
+
+
 def missing_shape(run: Run) -> tuple[str, ...]:
     """What ringprof's own count of FLOPs still needs. Empty if it needs nothing, or what no fact can give."""
     facts = run.facts

@@ -63,11 +63,12 @@ def profiler_cost(run: Run) -> ProfilerCost | None:
 
 def is_compiled(run: Run) -> bool:
     """Inductor names its kernels, and its regions hold the products between them. Other regions may fuse nothing."""
-    if not run.operations["name"].str.starts_with("triton_").any():
+    is_triton = pl.col("name").str.starts_with("triton_")
+    if not run.operations.select(is_triton.any()).item():
         return False
-    from_compiler = pl.col("scope").str.contains("Compiled") | pl.col("name").str.starts_with("triton_")
+    from_compiler = pl.col("scope").str.contains("Compiled") | is_triton
     ids = run.operators.filter(from_compiler)["id"].implode()
-    compiled = pl.col("operator").is_in(ids).fill_null(False) | pl.col("name").str.starts_with("triton_")
+    compiled = pl.col("operator").is_in(ids).fill_null(False) | is_triton
     return bool((run.operations.filter(kind="compute").select(compiled.mean()).item() or 0) >= _COMPILED)
 
 

@@ -37,7 +37,8 @@ def read(file: File, options: Options) -> list[Attempt]:
         start.state(gpu_model=start.word(r"(?i)device name:[ \t]*(.+)"))
         if device := start.word(r"(?i)computing device:[ \t]*(.+)"):
             start.state(topology="data_parallel")
-            start.notes += [Note("This job computed on a CPU.", file.name)] * device.lower().startswith("cpu")
+            if device.lower().startswith("cpu"):
+                start.notes.append(Note("This job computed on a CPU.", file.name))
         _per_batch(start)
         _count_processes(start, file.name)
         start.facts = start.facts.filling("DeePMD-kit's batch size is per GPU", scaling="weak")

@@ -70,7 +70,8 @@ def read(file: File, options: Options) -> list[Attempt]:
     of_starts = sizes.adding({LINE: np.searchsorted(ends, sizes[LINE]).astype(float)})
     attempts = []
     for number, (start, end) in enumerate(zip(starts, ends, strict=True)):
-        start.notes += [_NUMBERED] * (not is_numbered and len(start.steps) > 0)
+        if not is_numbered and len(start.steps):
+            start.notes.append(_NUMBERED)
         attempts.append(_attempt(start, figures, end, of_starts.rows(of_starts[LINE] == number)))
     return timed(file, attempts, _NO_TIMES if iterations.height else _NO_LINES)
 

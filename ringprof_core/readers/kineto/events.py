@@ -123,8 +123,9 @@ class Events:
         self.has_a_gpu = bool(has_a_gpu or self.on_gpu or len(self.launches))
         others += operators
         names = {event.name for event in others}
-        for event in (event for event in operators if event.name == _GATHERS) if _GATHERS in names else ():
-            self.calls.add_gather(event, self.threads[event.tid])
+        if _GATHERS in names:
+            for event in (event for event in operators if event.name == _GATHERS):
+                self.calls.add_gather(event, self.threads[event.tid])
         wanted = {name for name in names if name.startswith(_ANNOTATED)}
         self._add_annotations(annotations + [event for event in others if event.name in wanted])
         unwanted = wanted | WITHOUT_KERNELS if self.has_a_gpu else wanted  # on the CPU, all operators are work

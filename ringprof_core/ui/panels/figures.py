@@ -7,7 +7,6 @@ import streamlit as st
 
 from ringprof_core.analysis.efficiency import mfu
 from ringprof_core.analysis.efficiency.account import account
-from ringprof_core.analysis.efficiency.shape_checks import shape_problem
 from ringprof_core.analysis.jobs.choice import tables_of
 from ringprof_core.analysis.measure.summary import Summary, gpu_count_column, gpu_count_text, layout_text, summarize
 from ringprof_core.model.hardware import find_gpu
@@ -51,8 +50,7 @@ def headline(run: Run) -> None:
         with row.container():
             tile("Sent", amount(s.sent_bytes, "B"), "per GPU")
     with row.container(gap=None):
-        can_be_had = mfu.missing_facts(run) or shape_problem(run.facts)
-        lacks = "needs the GPU" if s.tflops_per_gpu else "needs the model" if can_be_had else None
+        lacks = "needs the GPU" if s.tflops_per_gpu else "needs the model" if mfu.needs_facts(run) else None
         known = "as logged" if s.flops_basis == "logged" else f"{number(s.tflops_per_gpu)} TFLOP/s"
         tile(
             "MFU",

@@ -33,7 +33,7 @@ def run_mfu(run: Run) -> None:
         _result(quoted)
     elif mfu.is_without_tokens(run):
         st.info("This work has no tokens and the input counts no FLOPs, so there is no MFU.")
-    elif not (mfu.missing_facts(run) or shape_problem(run.facts)):
+    elif not mfu.needs_facts(run):
         st.info("MFU needs a whole iteration's time, and this log has only a lower bound or none.")
     for note in (*mfu.mfu_warnings(run), *gap_notes(run)):
         show.warning(note)
